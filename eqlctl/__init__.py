@@ -1,0 +1,58 @@
+"""Learn a machine's equations of motion from seconds of data, and control it with them.
+
+Importing the package registers its env ids and nothing else: each public name loads on first use, so
+running a saved model never imports torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+import eqlctl.envs  # noqa: F401
+from eqlctl.errors import EqlctlError
+
+if TYPE_CHECKING:
+    from eqlctl.controllers.mpc import MPC
+    from eqlctl.data.collection import collect
+    from eqlctl.data.signals import Signals
+    from eqlctl.data.storage import load_trials, save_trials
+    from eqlctl.data.trial import Trial
+    from eqlctl.learn.dynamics import identify
+    from eqlctl.learn.eql.learner import EQL
+    from eqlctl.model.model import Model, load
+
+__all__ = [
+    "EQL",
+    "MPC",
+    "EqlctlError",
+    "Model",
+    "Signals",
+    "Trial",
+    "collect",
+    "identify",
+    "load",
+    "load_trials",
+    "save_trials",
+]
+
+_HOMES = {
+    "EQL": "learn.eql.learner",
+    "MPC": "controllers.mpc",
+    "Model": "model.model",
+    "Signals": "data.signals",
+    "Trial": "data.trial",
+    "collect": "data.collection",
+    "identify": "learn.dynamics",
+    "load": "model.model",
+    "load_trials": "data.storage",
+    "save_trials": "data.storage",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'eqlctl' has no attribute {name!r}")
+    return getattr(import_module(f"eqlctl.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

@@ -1,0 +1,1 @@
+"""Trials: what they hold, and how they are collected and stored."""

@@ -1,0 +1,71 @@
+"""Trials on disk: a `.npz` archive of plain arrays and a JSON header."""
+
+import io
+import json
+import zipfile
+import zlib
+from collections.abc import Iterable
+
+import numpy as np
+
+from eqlctl.data.signals import Signals
+from eqlctl.data.trial import Trial, as_trials, common_signals
+from eqlctl.errors import EqlctlError
+from eqlctl.files import PathLike, read_bytes, replacing
+from eqlctl.schema import require_format
+
+KIND, FORMAT = "eqlctl trials", 1
+MAX_BYTES = 2_000_000_000
+
+
+def save_trials(trials: Trial | Iterable[Trial], path: PathLike) -> None:
+    """Write trials of one system to `path`, exactly as named."""
+    trials = as_trials(trials)
+    header = {"kind": KIND, "format": FORMAT, "signals": json.loads(common_signals(trials).model_dump_json())}
+    with replacing(path) as stream:
+        np.savez(
+            stream,
+            header=np.array(json.dumps(header)),
+            lengths=np.array([len(trial.time) for trial in trials]),
+            time=np.concatenate([trial.time for trial in trials]),
+            states=np.concatenate([trial.states for trial in trials]),
+            inputs=np.concatenate([trial.inputs for trial in trials]),
+        )
+
+
+def load_trials(path: PathLike) -> list[Trial]:
+    """Read what `save_trials` wrote. Nothing in the file is run."""
+    content = read_bytes(path, limit=MAX_BYTES)
+    try:
+        return _unpack(content)
+    except EqlctlError as error:
+        raise EqlctlError(f"cannot load {path}: {error}") from error
+    except (
+        zipfile.BadZipFile,
+        zlib.error,
+        EOFError,
+        LookupError,
+        MemoryError,
+        RuntimeError,
+        TypeError,
+        ValueError,
+    ) as error:
+        raise EqlctlError(f"cannot load {path}: it is damaged or not a trials file ({error})") from error
+
+
+def _unpack(content: bytes) -> list[Trial]:
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
+            raise EqlctlError(f"it unpacks to more than the limit of {MAX_BYTES / 1e6:g} MB")
+    with np.load(io.BytesIO(content), allow_pickle=False) as arrays:
+        header = json.loads(str(arrays["header"]))
+        require_format(header, KIND, FORMAT)
+        signals, lengths, time = Signals(**header["signals"]), arrays["lengths"], arrays["time"]
+        if lengths.sum() != len(time):
+            raise EqlctlError("its trial lengths do not add up to its rows")
+        pieces = zip(
+            np.split(time, np.cumsum(lengths)[:-1]),
+            np.split(arrays["states"], np.cumsum(lengths)[:-1]),
+            np.split(arrays["inputs"], np.cumsum(lengths - 1)[:-1]),
+        )
+        return [Trial(*piece, signals) for piece in pieces]

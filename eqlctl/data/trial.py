@@ -1,0 +1,91 @@
+"""One unbroken recording of a system."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from eqlctl.arrays import Array
+from eqlctl.data.signals import Signals
+from eqlctl.errors import EqlctlError, listing
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """States over time, with the inputs that drove them.
+
+    Attributes:
+        time: (n,) seconds, increasing.
+        states: (n, states), in the order of `signals.states`. Angles may be wrapped.
+        inputs: (n - 1, inputs). Row k is held from `time[k]` to `time[k + 1]`.
+    """
+
+    time: Array
+    states: Array
+    inputs: Array
+    signals: Signals
+
+    def __post_init__(self) -> None:
+        rows = np.size(self.time)
+        if rows < 2:
+            raise EqlctlError(f"a trial needs at least 2 samples, not {rows}")
+        for field, shape, names in (
+            ("time", (rows,), ("time",)),
+            ("states", (rows, len(self.signals.states)), self.signals.states),
+            ("inputs", (rows - 1, len(self.signals.inputs)), self.signals.inputs),
+        ):
+            values = np.array(getattr(self, field), dtype=float)
+            if values.shape != shape:
+                raise EqlctlError(f"a trial's {field} must have shape {shape}, not {values.shape}")
+            if not np.isfinite(values).all():
+                row, column = np.argwhere(~np.isfinite(values.reshape(len(values), -1)))[0]
+                raise EqlctlError(f"{names[column]!r} is not finite at sample {row} of a trial")
+            values.flags.writeable = False
+            object.__setattr__(self, field, values)
+        if (backwards := np.flatnonzero(np.diff(self.time) <= 0)).size:
+            raise EqlctlError(f"a trial's time does not increase after sample {backwards[0]}")
+
+    @property
+    def seconds(self) -> float:
+        return float(self.time[-1] - self.time[0])
+
+    def unwrapped_states(self) -> Array:
+        states, is_angle = self.states.copy(), self.signals.is_angle
+        states[:, is_angle] = np.unwrap(states[:, is_angle], axis=0)
+        return states
+
+    def acting_inputs(self, delay: float) -> Array:
+        """(n - 1, inputs): the mean over each step of the inputs as they act, `delay` seconds late."""
+        if delay == 0 or not self.signals.inputs:
+            return self.inputs
+        # The first input stands in for those before the recording.
+        knots = np.concatenate([[self.time[0] - delay], self.time])
+        held = np.vstack([self.inputs[:1], self.inputs])
+        impulse = np.vstack([np.zeros_like(held[:1]), np.cumsum(held * np.diff(knots)[:, None], axis=0)])
+        late = np.column_stack([np.interp(self.time - delay, knots, column) for column in impulse.T])
+        return np.diff(late, axis=0) / np.diff(self.time)[:, None]
+
+    def __repr__(self) -> str:
+        return f"Trial({len(self.time)} samples, {self.seconds:.3g} s, {listing(self.signals.variables)})"
+
+
+def as_trials(trials: Trial | Iterable[Trial]) -> list[Trial]:
+    """A non-empty list of trials of one system."""
+    found = list(trials) if isinstance(trials, Iterable) else [trials]
+    if not found:
+        raise EqlctlError("no trials were given")
+    for trial in found:
+        if not isinstance(trial, Trial):
+            raise EqlctlError(f"expected Trial objects, such as collect() gives, not {type(trial).__name__}")
+        for kind in ("states", "inputs", "angles"):
+            mine, first = getattr(trial.signals, kind), getattr(found[0].signals, kind)
+            if mine != first:
+                raise EqlctlError(f"trials differ in their {kind}: {listing(first)} against {listing(mine)}")
+    return found
+
+
+def common_signals(trials: list[Trial]) -> Signals:
+    """The trials' signals, with input bounds that cover them all."""
+    bounds = np.array([np.reshape(trial.signals.input_bounds, (-1, 2)) for trial in trials])
+    widest = zip(bounds[..., 0].min(axis=0).tolist(), bounds[..., 1].max(axis=0).tolist())
+    return trials[0].signals.replace(input_bounds=tuple(widest))

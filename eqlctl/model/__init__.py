@@ -1,0 +1,1 @@
+"""Equations of motion: evaluation, printing, scoring and storage."""

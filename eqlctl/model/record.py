@@ -1,0 +1,55 @@
+"""What is known about a learned model besides its equations."""
+
+from typing import Literal
+
+from pydantic import FiniteFloat
+
+from eqlctl.model.score import Score
+from eqlctl.schema import Schema
+
+Verdict = Literal["exact", "noise", "approximate", "poor"]
+VERDICTS: dict[Verdict, str] = {
+    "exact": "The equations explain the data to rounding error.",
+    "noise": "The equations explain the data up to sensor noise.",
+    "approximate": "The equations are an approximation: do not trust them outside the data.",
+    "poor": "No short equation explains this data: do not rely on this model.",
+}
+
+
+class Constant(Schema):
+    """A fitted constant: it multiplies `term` in `place`, such as the numerator of one rate."""
+
+    place: str
+    term: str
+    value: float
+    standard_error: float
+
+
+class Candidate(Schema):
+    """A point on the front of size against error. `error` is the RMS residual on held-out data."""
+
+    output: str
+    size: int
+    error: float
+    equation: str
+    chosen: bool
+
+
+class Record(Schema):
+    """The evidence behind a learned model.
+
+    Attributes:
+        held_out: prediction error on data that the choice of terms never saw.
+        ranges: (low, high) that the data covered, for each state and input.
+        factors: where each factor of the equations came from.
+        notes: what was inferred or left out, and why.
+    """
+
+    method: str
+    verdict: Verdict
+    held_out: Score
+    ranges: dict[str, tuple[FiniteFloat, FiniteFloat]]
+    factors: dict[str, str]
+    constants: tuple[Constant, ...]
+    front: tuple[Candidate, ...]
+    notes: tuple[str, ...]

@@ -1,0 +1,119 @@
+"""Multi-step prediction error, beside a constant-velocity baseline."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+
+from eqlctl.arrays import Array, wrap
+from eqlctl.data.trial import Trial
+from eqlctl.schema import Schema
+
+MAX_STARTS = 2000
+
+
+class Score(Schema):
+    """How well a model predicts `horizon` seconds ahead from logged states.
+
+    Attributes:
+        errors: median absolute error of each state, in its units. A diverged prediction is infinitely wrong.
+        baseline: the same for holding every rate of a position, and every other state, constant.
+        predictions, diverged: how many were made, and how many of them were not finite.
+        outside: for each variable that left the learned range, the share of samples that did.
+    """
+
+    horizon: float
+    errors: dict[str, float]
+    baseline: dict[str, float]
+    predictions: int
+    diverged: int
+    outside: dict[str, float]
+
+    @property
+    def error(self) -> float:
+        """The worst state's error over the baseline's: 0 is perfect, 1 is no better than the baseline."""
+        # A state that mostly stands still has no baseline to compare with, but can still diverge.
+        ratios = [
+            error / self.baseline[name] if self.baseline.get(name) else error if np.isinf(error) else 0.0
+            for name, error in self.errors.items()
+        ]
+        return max(ratios, default=0.0)
+
+    def __str__(self) -> str:
+        width = max(map(len, self.errors), default=0)
+        lines = [f"median error {self.horizon:.3g} s ahead, over {self.predictions} predictions:"]
+        lines += [
+            f"  {name:{width}}  {error:<9.3g} (constant velocity: {self.baseline.get(name, np.nan):.3g})"
+            for name, error in self.errors.items()
+        ]
+        if self.diverged:
+            lines.append(f"  {self.diverged} predictions diverged")
+        lines += [
+            f"  {name} is outside the learned range in {share:.0%} of samples" for name, share in self.outside.items()
+        ]
+        return "\n".join(lines)
+
+
+def score_predictions(
+    trials: Sequence[Trial],
+    step: Callable[[Array, Array, Array], Array],
+    *,
+    rates: Mapping[int, tuple[int, float]],
+    horizon: float,
+    delay: float,
+    ranges: Mapping[str, tuple[float, float]],
+) -> Score:
+    """Score `step(states, inputs, seconds)`. `rates` maps a position's column to its rate's column and gain."""
+    signals = trials[0].signals
+    time = np.concatenate([trial.time for trial in trials])
+    states = np.concatenate([trial.states for trial in trials])
+    inputs = np.concatenate([np.pad(trial.acting_inputs(delay), ((0, 1), (0, 0)), "edge") for trial in trials])
+    first, last = _spans(trials, horizon)
+
+    predicted = states[first]
+    for offset in range(int((last - first).max())):
+        going = first + offset < last
+        rows = first[going] + offset
+        predicted[going] = step(predicted[going], inputs[rows], (time[rows + 1] - time[rows])[:, None])
+    coasting = states[first]
+    for position, (rate, gain) in rates.items():
+        coasting[:, position] += gain * states[first, rate] * (time[last] - time[first])
+    finite = np.isfinite(predicted).all(axis=1)
+
+    def median_errors(guess: Array) -> dict[str, float]:
+        sound = np.isfinite(guess).all(axis=1, keepdims=True)
+        miss = np.where(sound, guess, 0.0) - states[last]
+        miss = np.where(sound, np.abs(np.where(signals.is_angle, wrap(miss), miss)), np.inf)
+        return dict(zip(signals.states, np.median(miss, axis=0).tolist()))
+
+    outside = {}
+    for name, column in zip(signals.variables, np.hstack([states, inputs]).T):
+        if name in ranges and (share := _share_outside(column, *ranges[name], name in signals.angles)) >= 0.01:
+            outside[name] = share
+    return Score(
+        horizon=float(np.median(time[last] - time[first])),
+        errors=median_errors(predicted),
+        baseline=median_errors(coasting),
+        predictions=len(first),
+        diverged=int((~finite).sum()),
+        outside=outside,
+    )
+
+
+def _spans(trials: Sequence[Trial], horizon: float) -> tuple[Array, Array]:
+    """First and last row of each prediction. A trial shorter than the horizon gives one, over all of it."""
+    firsts, lasts, offset = [], [], 0
+    for trial in trials:
+        rows = len(trial.time)
+        steps = int(np.clip(round(horizon / np.median(np.diff(trial.time))), 1, rows - 1))
+        firsts.append(offset + np.arange(rows - steps))
+        lasts.append(firsts[-1] + steps)
+        offset += rows
+    first, last = np.concatenate(firsts), np.concatenate(lasts)
+    stride = -(-len(first) // MAX_STARTS)
+    return first[::stride], last[::stride]
+
+
+def _share_outside(values: Array, low: float, high: float, is_angle: bool) -> float:
+    from_centre = values - (low + high) / 2
+    distance = np.abs(wrap(from_centre) if is_angle else from_centre)
+    return float(np.mean(distance > 1.1 * (high - low) / 2 + 1e-9 * abs(high)))
