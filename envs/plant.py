@@ -1,0 +1,150 @@
+"""What every MuJoCo plant shares."""
+
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Mapping, Sequence
+from importlib.resources import files
+from string import Template
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import gymnasium as gym
+import mujoco
+import numpy as np
+from numpy.typing import ArrayLike
+
+from eqlctl.arrays import Array, wrap
+from eqlctl.envs.drawing import View, draw
+from eqlctl.errors import EqlctlError, listing, require_known, require_positive
+
+if TYPE_CHECKING:
+    import sympy
+
+# Sensor noise of 100%, as (position, rate) deviations.
+SLIDE_NOISE, HINGE_NOISE = (1.0, 2.0), (1.0, 3.0)
+
+
+class Plant(gym.Env[Array, Array], ABC):
+    """A jointed machine whose observation is its joint positions, then their rates.
+
+    Args:
+        dt: seconds per step; a whole number of MuJoCo steps of `timestep` seconds.
+        start_noise: deviation of each state about the resting start.
+        sensor_noise: deviation of each observation, as a share of 1 m, 1 rad, 2 m/s or 3 rad/s.
+        action_delay: seconds by which actions act late; a whole number of MuJoCo steps.
+    """
+
+    metadata = {"render_modes": ["rgb_array"], "render_fps": 50}  # noqa: RUF012
+    observes: ClassVar[tuple[str, ...]]
+    angles: ClassVar[tuple[str, ...]]
+    input_names: ClassVar[tuple[str, ...]]
+    rest: ClassVar[tuple[float, ...]]
+    target: ClassVar[dict[str, float]]
+    run_seconds: ClassVar[float] = 10.0
+    limits: dict[str, tuple[float, float]]
+    view: View
+
+    def __init__(
+        self,
+        asset: str,
+        values: Mapping[str, float],
+        max_inputs: Sequence[float],
+        *,
+        dt: float = 0.02,
+        timestep: float = 0.01,
+        start_noise: float = 0.05,
+        sensor_noise: float = 0.0,
+        action_delay: float = 0.0,
+        render_mode: str | None = None,
+    ) -> None:
+        require_positive(dt=dt, timestep=timestep)
+        require_not_negative(start_noise=start_noise, sensor_noise=sensor_noise, action_delay=action_delay)
+        require_known([render_mode] if render_mode else [], ["rgb_array"], "render mode")
+        template = Template((files("eqlctl.envs") / "assets" / asset).read_text())
+        numbers = {name: repr(float(value)) for name, value in {**values, "timestep": timestep}.items()}
+        self.model = mujoco.MjModel.from_xml_string(template.substitute(numbers))
+        self.data = mujoco.MjData(self.model)
+        self.dt, self.render_mode = dt, render_mode
+        self.metadata = {**self.metadata, "render_fps": round(1 / dt)}
+        self._substeps = _whole_steps("dt", dt, timestep)
+        self._delay_steps = _whole_steps("action_delay", action_delay, timestep)
+        self._pending: deque[Array] = deque()
+        self._is_angle = np.isin(self.observes, self.angles)
+        scales = [HINGE_NOISE if hinge else SLIDE_NOISE for hinge in self._is_angle[: self.model.nq]]
+        self._sensor_noise = sensor_noise * np.transpose(scales).ravel()
+        self._start_noise = start_noise
+        self._max_inputs = np.array(max_inputs, dtype=np.float32)
+        self.action_space = gym.spaces.Box(-self._max_inputs, self._max_inputs)
+        self.observation_space = gym.spaces.Box(-np.inf, np.inf, (len(self.observes),), np.float64)
+
+    @abstractmethod
+    def true_equations(self) -> dict[str, "sympy.Expr"]:
+        """The rate of each state away from the end stops. For tests and benchmarks: no learner reads it."""
+
+    @property
+    def state(self) -> Array:
+        """The true state, with angles not wrapped. Assign to it to push the machine."""
+        return np.concatenate([self.data.qpos, self.data.qvel])
+
+    @state.setter
+    def state(self, state: ArrayLike) -> None:
+        values = np.asarray(state, dtype=float)
+        if values.shape != (len(self.observes),) or not np.isfinite(values).all():
+            raise EqlctlError(f"a state is one finite number for each of {listing(self.observes)}")
+        self.data.qpos[:], self.data.qvel[:] = np.split(values, 2)
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Array, dict]:
+        """Start near rest, or at `options["state"]`."""
+        super().reset(seed=seed)
+        mujoco.mj_resetData(self.model, self.data)
+        self._pending = deque([np.zeros(self.model.nu)] * self._delay_steps)
+        start = self.np_random.normal(self.rest, self._start_noise)
+        self.state = (options or {}).get("state", start)
+        return self._observe(at_stop=False)
+
+    def step(self, action: Array) -> tuple[Array, float, bool, bool, dict]:
+        inputs = np.ravel(np.asarray(action, dtype=float))
+        if inputs.shape != self._max_inputs.shape or not np.isfinite(inputs).all():
+            raise EqlctlError(f"an action is one finite number for each of {listing(self.input_names)}")
+        inputs = np.clip(inputs, -self._max_inputs, self._max_inputs)
+        at_stop = False
+        for _ in range(self._substeps):
+            self._pending.append(inputs)
+            self.data.ctrl[:] = self._pending.popleft()
+            self._integrate()
+            at_stop |= self.data.nl > 0
+        if self.data.warning[mujoco.mjtWarning.mjWARN_BADQACC].number:
+            raise EqlctlError("the MuJoCo simulation diverged; use a smaller timestep")
+        observation, info = self._observe(at_stop)
+        misses = [info["state"][self.observes.index(name)] - self.target[name] for name in self.angles]
+        return observation, float(np.mean(np.cos(misses))), False, False, info
+
+    def render(self) -> Any:
+        return self.picture(self.state) if self.render_mode else None
+
+    def picture(self, state: Array) -> Array:
+        """An RGB image of the machine in `state`."""
+        posed = mujoco.MjData(self.model)
+        posed.qpos[:] = state[: self.model.nq]
+        mujoco.mj_kinematics(self.model, posed)
+        return draw(self.model, posed, self.view)
+
+    def _integrate(self) -> None:
+        mujoco.mj_step(self.model, self.data)
+
+    def _observe(self, at_stop: bool) -> tuple[Array, dict]:
+        state = self.state
+        sensed = self.np_random.normal(state, self._sensor_noise)
+        return np.where(self._is_angle, wrap(sensed), sensed), {"state": state, "at_stop": bool(at_stop)}
+
+
+def require_not_negative(**values: float) -> None:
+    for name, value in values.items():
+        if not 0 <= value < np.inf:
+            raise EqlctlError(f"{name} must be zero or a positive number, not {value!r}")
+
+
+def _whole_steps(name: str, seconds: float, timestep: float) -> int:
+    steps = round(seconds / timestep)
+    if not np.isclose(steps * timestep, seconds):
+        raise EqlctlError(f"{name} of {seconds:g} s is not a whole number of MuJoCo steps of {timestep:g} s")
+    return steps
