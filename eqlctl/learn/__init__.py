@@ -1,0 +1,1 @@
+"""From trials or tables to sparse equations."""

@@ -1,0 +1,122 @@
+"""Training an ensemble in the paper's three phases: free, under L1, and with small weights held at zero."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from eqlctl.arrays import Array
+from eqlctl.learn.eql.network import Shape, backward, forward, initial_weights, with_ones
+
+L1_BEGINS, L1_ENDS = 0.25, 0.95
+SMALL_WEIGHT = 1e-3
+EPOCHS_PER_LAYER = 10_000  # the paper's run, to which the threshold schedule is stretched
+PENALTY_EVERY = 50
+OUTPUT_BOUND = 10.0
+_CULL_AT = (0.2, 0.5)  # the worse half of the members is dropped at these points
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """How one ensemble is trained. Members take L1 strengths spread evenly in log between the two given."""
+
+    depth: int = 1
+    members: int = 32
+    steps: int = 1500
+    batch: int = 96
+    rate: float = 0.02
+    strengths: tuple[float, float] = (1e-4, 1e-2)
+    units: int = 10
+
+
+class Sample(NamedTuple):
+    """Scaled data: x is (inputs + 1, n) with a last row of ones, and y is (outputs, n)."""
+
+    x: Tensor
+    y: Tensor
+
+
+def as_sample(points: Array, targets: Array) -> Sample:
+    return Sample(with_ones(points), torch.tensor(targets, dtype=torch.float32))
+
+
+def squared_errors(shape: Shape, weights: Tensor, data: Sample) -> Tensor:
+    """(members,), and infinite for a member that has gone NaN."""
+    errors = (forward(shape.split(weights), data.x).output - data.y).square().mean(dim=(1, 2))
+    return torch.where(errors.isfinite() & weights.isfinite().all(dim=1), errors, torch.inf)
+
+
+def threshold_at(progress: float, depth: int) -> float:
+    """θ = 1 / √(epoch + 1)"""
+    return (progress * depth * EPOCHS_PER_LAYER + 1) ** -0.5
+
+
+@torch.inference_mode()
+def train(
+    shape: Shape,
+    recipe: Recipe,
+    data: Sample,
+    unlabelled: Tensor,
+    rng: np.random.Generator,
+    weights: Tensor | None = None,
+) -> Tensor:
+    """The weights (survivors, size) after minimising mean squared error + λ·L1 + mean max(θ - b, 0).
+
+    Every 50th step uses `unlabelled` points from a wider range instead, and penalises only small denominators
+    and large outputs there.
+    """
+    weights = initial_weights(shape, recipe.members, rng) if weights is None else weights.clone()
+    strengths = torch.tensor(np.geomspace(*recipe.strengths, len(weights)), dtype=torch.float32)[:, None]
+    pull = strengths * torch.where(shape.is_bias(), 0.0, 1.0)
+    mean, square, alive = torch.zeros_like(weights), torch.zeros_like(weights), torch.ones_like(weights)
+    layers, check = shape.split(weights), Sample(data.x[:, :512], data.y[:, :512])
+    culls = {int(share * recipe.steps) for share in _CULL_AT}
+    for step in range(recipe.steps):
+        progress = step / recipe.steps
+        if step in culls:
+            kept = _hopeful(squared_errors(shape, weights, check))
+            weights, pull, mean, square, alive = (part[kept] for part in (weights, pull, mean, square, alive))
+            layers = shape.split(weights)
+        if step == int(L1_ENDS * recipe.steps):
+            alive = (weights.abs() >= SMALL_WEIGHT).float()
+
+        threshold = threshold_at(progress, shape.depth)
+        if step % PENALTY_EVERY == PENALTY_EVERY - 1:
+            run = forward(layers, unlabelled[:, _batch(unlabelled, recipe, rng)], threshold)
+            by_output = run.output.sign() * (run.output.abs() > OUTPUT_BOUND)
+        else:
+            rows = _batch(data.x, recipe, rng)
+            run = forward(layers, data.x[:, rows], threshold)
+            by_output = (run.output - data.y[:, rows]).mul_(2).clamp_(-4, 4)  # clipped against near-poles
+        deltas = backward(layers, run, by_output, (run.denominator < threshold) * -1.0)
+        parts = [torch.bmm(delta, inputs.mT).flatten(1) for delta, inputs in zip(deltas, run.inputs)]
+        gradient = torch.cat(parts, dim=1).div_(run.output.shape[2])
+
+        # Adam, with L1 as a proximal step so that weights reach zero exactly.
+        mean.lerp_(gradient, 0.1)
+        square.lerp_(gradient.square_(), max(0.01, 1 / (step + 1)))
+        rate = recipe.rate * min(1.0, 0.1 + 20 * progress, 2.5 * (1.02 - progress))
+        pace = square.sqrt().add_(1e-4).reciprocal_().mul_(rate)
+        weights.addcmul_(mean, pace, value=-1)
+        if progress >= L1_ENDS:
+            weights.mul_(alive)
+        elif progress >= L1_BEGINS:
+            shrink = pace.mul_(pull)
+            weights.sub_(torch.minimum(weights.abs(), shrink).copysign_(weights))
+    return weights[squared_errors(shape, weights, check).isfinite()]
+
+
+def _batch(x: Tensor, recipe: Recipe, rng: np.random.Generator) -> slice:
+    """Rows are shuffled beforehand, so a slice is a random batch."""
+    start = int(rng.integers(max(1, x.shape[1] - recipe.batch + 1)))
+    return slice(start, start + recipe.batch)
+
+
+def _hopeful(errors: Tensor) -> Tensor:
+    """The better of each pair of neighbours, so that the sweep over λ keeps its spread."""
+    if len(errors) < 8:
+        return torch.arange(len(errors))
+    pairs = errors[: len(errors) // 2 * 2].view(-1, 2)
+    return 2 * torch.arange(len(pairs)) + pairs.argmin(dim=1)

@@ -1,0 +1,112 @@
+"""Other ways to write a formula, which adding or dropping one term at a time would not reach."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import combinations
+
+import numpy as np
+
+from eqlctl.learn.fitting import Fit, Problem, fit_constants
+from eqlctl.learn.formula import Factor, Formula, Monomial, Polynomial, Slot, Vocabulary, argument, combine, multiply
+from eqlctl.learn.values import Columns
+
+SAME_WAVE, FLAT_WAVE = 0.25, 0.25  # radians, RMS
+
+
+def tidied(formula: Formula, vocabulary: Vocabulary) -> Formula:
+    """The same function with every phase within ±π/4, and each denominator led by ±1."""
+    for unit in filter(vocabulary.is_wave, formula.live_units):
+        phase = formula.sums[argument(unit)].get((), 0.0)
+        if np.isfinite(phase) and (shift := round(phase / (np.pi / 2)) * np.pi / 2):
+            formula = formula.changed({(argument(unit), ()): phase - shift}).rebased(unit, unit, 1.0, shift)
+    for slot, monomial in formula.fixed:
+        if slot.role == "denominator" and (lead := abs(formula.sums[slot][monomial])) not in (0, 1):
+            both = slot, Slot("numerator", slot.key)
+            formula = formula.changed({(each, m): c / lead for each in both for m, c in formula.sums[each].items()})
+    return formula
+
+
+def flattened(formula: Formula, columns: Columns, vocabulary: Vocabulary) -> Formula:
+    """Each sinusoid that barely turns over the data, replaced by its tangent. The same object if none does."""
+    for unit in filter(vocabulary.is_wave, reversed(formula.live_units)):
+        angle = columns.total(argument(unit))
+        if angle.std() < FLAT_WAVE:
+            sin, cos = float(np.sin(angle.mean())), float(np.cos(angle.mean()))
+            turn = combine([(1.0, formula.sums[argument(unit)]), (-float(angle.mean()), {(): 1.0})])
+            swaps = {
+                Factor(kind, unit): combine([(level, {(): 1.0}), (slope, turn)])
+                for kind, level, slope in (("sin", sin, cos), ("cos", cos, -sin))
+            }
+            formula = formula.substituted(swaps)
+    return formula
+
+
+def alignment(columns: Columns, unit: int, other: int) -> tuple[float, float] | None:
+    """(sign, shift) if `argument(unit)` is close to `sign * argument(other) + shift` on the data."""
+    for sign in (1.0, -1.0):
+        gap = columns.total(argument(unit)) - sign * columns.total(argument(other))
+        if gap.std() < SAME_WAVE * min(1.0, columns.total(argument(unit)).std()):
+            return sign, float(gap.mean())
+    return None
+
+
+def rewrites(fit: Fit, vocabulary: Vocabulary) -> Iterator[Formula]:
+    formula, columns = fit.formula, fit.linear.columns
+    waves = [unit for unit in formula.live_units if vocabulary.is_wave(unit)]
+    merged = formula
+    for first, second in combinations(waves, 2):
+        if {first, second} <= set(merged.live_units) and (found := alignment(columns, second, first)):
+            merged = merged.rebased(second, first, *found)
+    if merged is not formula:
+        yield merged
+    for unit in waves:
+        if doubled := _doubled(formula, unit):
+            yield doubled
+    for output in formula.outputs:
+        slot = Slot("denominator", output)
+        if () in formula.sums[slot] and np.median(columns.total(slot)) > 20:
+            yield _without_the_one(formula, output, columns)
+
+
+def _doubled(formula: Formula, unit: int) -> Formula | None:
+    """For a unit that appears only in pairs, the same function in the sin and cos of twice its argument."""
+    sin, cos = Factor("sin", unit), Factor("cos", unit)
+    halves: dict[Monomial, Polynomial] = {
+        (): {(): 1.0},
+        (cos, cos): {(): 0.5, (cos,): 0.5},
+        (cos, sin): {(sin,): 0.5},
+        (sin, sin): {(): 0.5, (cos,): -0.5},
+    }
+    sums = {}
+    for slot, terms in formula.sums.items():
+        parts = []
+        for monomial, constant in terms.items():
+            own = tuple(factor for factor in monomial if factor in (sin, cos))
+            if own not in halves:
+                return None
+            parts.append((constant, multiply(halves[own], {tuple(f for f in monomial if f not in own): 1.0})))
+        sums[slot] = combine(parts)
+    sums[argument(unit)] = combine([(2.0, formula.sums[argument(unit)])])
+    return replace(formula, sums=sums)
+
+
+def _without_the_one(formula: Formula, output: int, columns: Columns) -> Formula:
+    """N / D in place of N / (1 + D), with D's largest term pinned instead."""
+    below = Slot("denominator", output)
+    sizes = {m: np.abs(c * columns.monomial(m)).mean() for m, c in formula.sums[below].items() if m}
+    pivot = max(sizes, key=lambda monomial: sizes[monomial])
+    formula = replace(formula.changed({}, [(below, ())]), fixed=formula.fixed - {(below, ())})
+    return formula.pinned({(below, pivot): formula.sums[below][pivot]})
+
+
+def snapped(problem: Problem, fit: Fit, vocabulary: Vocabulary) -> Fit:
+    """The fit with each frequency that it cannot tell from a whole number set to that number."""
+    errors = dict(zip(fit.formula.terms, fit.standard_errors()))
+    for (slot, monomial), error in errors.items():
+        value = fit.formula.sums[slot][monomial]
+        is_frequency = slot.role == "argument" and monomial and vocabulary.is_wave(slot.key)
+        if is_frequency and round(value) and abs(value - round(value)) < 3 * error < 0.03:
+            trial = fit_constants(problem, fit.formula.pinned({(slot, monomial): float(round(value))}), fit)
+            if trial and problem.evidence * (trial.misfit - fit.misfit) < 9:
+                fit = trial
+    return fit

@@ -1,0 +1,97 @@
+"""From a calibrated formula to a `Model` and the record of its evidence."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from eqlctl.arrays import Array, wrap
+from eqlctl.learn.calibration import MAX_EVIDENCE, Calibration, Calibrator
+from eqlctl.learn.fitting import Fit
+from eqlctl.learn.formula import Formula, Slot
+from eqlctl.learn.prepare import Transitions
+from eqlctl.learn.shooting import Motion
+from eqlctl.learn.values import Symbols
+from eqlctl.model.model import Model
+from eqlctl.model.printing import show
+from eqlctl.model.record import Constant, Record
+from eqlctl.model.score import Score
+
+POOR = 0.7  # of the error of the better trivial predictor
+
+
+def to_model(data: Transitions, calibrator: Calibrator, chosen: Calibration, method: str, notes: list[str]) -> Model:
+    names = data.signals.variables
+    trained = _bare_model(data, chosen.formula, chosen.motion)
+    score = trained.score(data.trials(calibrator.held_out), horizon=data.horizon * data.dt)
+    final = calibrator.final(chosen)
+    inflation = max(1.0, final.attempt.residual.size / MAX_EVIDENCE) if chosen.verdict == "approximate" else 1.0
+    record = Record(
+        method=method,
+        verdict="poor" if chosen.verdict != "exact" and _is_poor(data, score) else chosen.verdict,
+        held_out=score,
+        ranges={
+            name: _covered(values, name in data.signals.angles)
+            for name, values in zip(names, data.points(0)[:, calibrator.usable])
+        },
+        factors=factor_origins(final.formula, names),
+        constants=constants_of(final, names, [f"{name}'" for name in data.signals.states], inflation),
+        front=(),
+        notes=(*data.notes, *notes),
+    )
+    return replace(_bare_model(data, final.formula, chosen.motion), record=record)
+
+
+def factor_origins(formula: Formula, names: Sequence[str]) -> dict[str, str]:
+    symbols = Symbols(formula, names)
+    factors = dict.fromkeys(factor for _, monomial in formula.terms for factor in monomial)
+    return {
+        show(symbols.monomial((factor,))).lstrip("-"): "variable"
+        if factor.kind == "variable"
+        else formula.origins[factor.key]
+        for factor in factors
+    }
+
+
+def constants_of(
+    fit: Fit, names: Sequence[str], outputs: Sequence[str], inflation: float = 1.0
+) -> tuple[Constant, ...]:
+    symbols = Symbols(fit.formula, names)
+
+    def place(slot: Slot) -> str:
+        subject = show(symbols.total(slot)) if slot.role == "argument" else outputs[slot.key]
+        return f"argument {subject}" if slot.role == "argument" else f"{slot.role} of {subject}"
+
+    return tuple(
+        Constant(place=place(slot), term=show(symbols.monomial(monomial)), value=value, standard_error=error)
+        for (slot, monomial), value, error in zip(
+            fit.formula.terms, fit.formula.constants, fit.standard_errors(inflation)
+        )
+    )
+
+
+def _bare_model(data: Transitions, formula: Formula, motion: Motion) -> Model:
+    signals = data.signals
+    rates = motion.rates(Symbols(formula, signals.variables), len(signals.states))
+    return Model(signals, dict(zip(signals.states, rates)), data.dt, motion.stepping)
+
+
+def _covered(values: Array, is_angle: bool) -> tuple[float, float]:
+    """The range of the values. For an angle, the arc that leaves out the widest gap."""
+    if not is_angle:
+        return float(values.min()), float(values.max())
+    around = np.sort(wrap(values))
+    gaps = np.diff(around, append=around[0] + 2 * np.pi)
+    if gaps.max() < 0.3:
+        return -np.pi, np.pi
+    low = float(around[(gaps.argmax() + 1) % len(around)])
+    return low, low + 2 * np.pi - float(gaps.max())
+
+
+def _is_poor(data: Transitions, score: Score) -> bool:
+    """Whether the states are, on average, predicted little better than by coasting or by their median."""
+    states = np.where(data.signals.is_angle, wrap(data.states), data.states)
+    spread = np.median(np.abs(states - np.median(states, axis=0)), axis=0)
+    trivial = np.minimum(list(score.baseline.values()), spread)
+    ratios = [error / bar for error, bar in zip(score.errors.values(), trivial) if bar > 0]
+    return bool(ratios) and bool(np.mean(ratios) > POOR)
