@@ -1,0 +1,95 @@
+"""Running a policy in an env, and judging the run on the env's own states."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import gymnasium as gym
+import numpy as np
+
+from eqlctl.arrays import Array, wrap
+from eqlctl.data.signals import Signals
+from eqlctl.model.model import Model
+
+
+class Policy(Protocol):
+    model: Model
+    last: Any
+
+    def reset(self) -> None: ...
+
+    def __call__(self, observation: Any) -> Any: ...
+
+
+@dataclass(frozen=True)
+class Episode:
+    """Attributes:
+    states: (steps + 1, states): the true ones where the env reports them in `info["state"]`, else as observed.
+    inputs: (steps, inputs). step_times: (steps,) seconds that each call of the policy took.
+    terminated: whether the env ended the episode by its own rule.
+    """
+
+    signals: Signals
+    dt: float
+    states: Array
+    inputs: Array
+    step_times: Array
+    statuses: tuple[str, ...]
+    reward: float
+    terminated: bool
+    touched_stop: bool
+
+    @property
+    def time(self) -> Array:
+        return np.arange(len(self.states)) * self.dt
+
+    def misses(self, target: Mapping[str, float]) -> Array:
+        """(steps + 1, targeted states): the distance of each from its target, angles wrapped."""
+        columns = [self.signals.states.index(name) for name in target]
+        gaps = self.states[:, columns] - list(target.values())
+        return np.abs(np.where(self.signals.is_angle[columns], wrap(gaps), gaps))
+
+    def settled_at(self, target: Mapping[str, float], tolerance: Any) -> float:
+        """The time from which every targeted state stays within tolerance; infinite if the run ends outside it."""
+        outside = np.flatnonzero(~(self.misses(target) <= tolerance).all(axis=1))
+        return float(np.append(self.time, np.inf)[outside[-1] + 1]) if outside.size else 0.0
+
+    def holds(self, target: Mapping[str, float], tolerance: Any, *, seconds: float) -> bool:
+        """Whether the target was held for all of the last `seconds`."""
+        return bool(self.settled_at(target, tolerance) <= self.time[-1] - seconds + 1e-9)
+
+
+def run_episode(
+    env: gym.Env, policy: Policy, *, steps: int, seed: int, options: dict[str, Any] | None = None
+) -> Episode:
+    """Reset both, then run for `steps` or until the env ends the episode."""
+    signals = policy.model.signals
+    is_own = getattr(env.unwrapped, "observes", None) == signals.states
+
+    def state_in(observation: Any, info: dict[str, Any]) -> Array:
+        return info["state"] if is_own and "state" in info else signals.sensors.read(signals.flatten(observation))
+
+    observation, info = env.reset(seed=seed, options=options)
+    policy.reset()
+    states, inputs, calls, reward, terminated, touched = ([state_in(observation, info)], [], [], 0.0, False, False)
+    for _ in range(steps):
+        action = policy(observation)
+        inputs.append(signals.inputs_of(action))
+        calls.append((policy.last.time, policy.last.status))
+        observation, earned, terminated, truncated, info = env.step(action)
+        states.append(state_in(observation, info))
+        reward, touched = reward + float(earned), touched or info.get("at_stop", False)
+        if terminated or truncated:
+            break
+    times, statuses = zip(*calls)
+    return Episode(
+        signals,
+        policy.model.dt,
+        np.array(states),
+        np.array(inputs),
+        np.array(times),
+        statuses,
+        reward,
+        bool(terminated),
+        touched,
+    )

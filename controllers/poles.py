@@ -1,0 +1,50 @@
+"""Finding where a model divides by zero, before a controller goes there."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import sympy
+
+from eqlctl.arrays import Array
+from eqlctl.controllers.scales import Scales
+from eqlctl.errors import EqlctlError
+from eqlctl.model.model import Model
+from eqlctl.model.operators import Program, operations
+from eqlctl.model.printing import show
+
+
+def require_no_poles(model: Model, scales: Scales, target: Array) -> None:
+    """Scan lines from the target, over each angle's whole circle and each other variable's working range."""
+    names = model.signals.variables
+    is_angle = np.isin(names, model.angles)
+    low = np.where(np.isfinite(scales.low), scales.low, np.where(is_angle, target - np.pi, scales.middle - scales.size))
+    high = np.where(
+        np.isfinite(scales.high), scales.high, np.where(is_angle, target + np.pi, scales.middle + scales.size)
+    )
+    for state, equation in model.equations.items():
+        for divisor in _divisors(equation):
+            used = np.isin(names, [symbol.name for symbol in divisor.free_symbols])
+            axes = np.eye(len(names), dtype=bool)[used]
+            ends = [np.where(axes, high, target), np.where(axes, low, target)]
+            ends.append(np.random.default_rng(0).uniform(low, high, (64, len(names))))
+            lines = target + np.linspace(0, 1, 2001)[:, None] * (np.vstack(ends) - target)[:, None]
+            with np.errstate(all="ignore"):
+                (values,) = Program([divisor], names).run(operations("numpy"), list(lines.transpose(2, 0, 1)))
+                dips = np.abs(values) <= 1e-3 * np.abs(np.roll(values, 100, axis=1) + np.roll(values, -100, axis=1))
+                dips[:, :100] = dips[:, -100:] = False
+                vanishes = (values * values[:, :1] <= 0) | (dips & (np.abs(values) < 1e-4 * np.abs(values[:, :1])))
+            if vanishes.any():
+                point = lines[tuple(np.argwhere(vanishes)[0])]
+                place = ", ".join(f"{name} = {value:.2g}" for name, value, shown in zip(names, point, used) if shown)
+                raise EqlctlError(
+                    f"the rate of {state!r} has a pole at {place}, where {show(divisor)} is zero; "
+                    "set limits that exclude it, or learn from data that covers it"
+                )
+
+
+def _divisors(equation: sympy.Expr) -> Iterator[sympy.Expr]:
+    for node in dict.fromkeys(sympy.preorder_traversal(equation)):
+        if node.is_Pow and node.exp.is_negative and node.base.free_symbols:
+            yield node.base
+        elif isinstance(node, sympy.tan):
+            yield sympy.cos(node.args[0])

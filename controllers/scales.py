@@ -1,0 +1,106 @@
+"""How large and how fast a model's states are, from which weights and horizons follow."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import casadi as ca
+import numpy as np
+
+from eqlctl.arrays import Array
+from eqlctl.errors import EqlctlError, listing, require_known
+from eqlctl.model.buffered import Buffered, dense_function
+from eqlctl.model.model import Model
+
+Limits = Mapping[str, tuple[float | None, float | None]]
+
+_USED_SHARE = 0.7  # of the distance from the middle to a limit
+_RATE_PER_PACE = 1.7
+
+
+@dataclass(frozen=True)
+class Scales:
+    """Attributes:
+    low, high: (states + inputs,) the limits; infinite where there are none.
+    middle, size: (states + inputs,) a typical value, and a deviation from it that counts as large.
+    pace: 1/s, the fastest motion that a plan has to follow.
+    stiffness: 1/s, the fastest motion of any kind, decays included.
+    """
+
+    low: Array
+    high: Array
+    middle: Array
+    size: Array
+    pace: float
+    stiffness: float
+
+
+def scales_of(model: Model, limits: Limits, target: Mapping[str, float]) -> Scales:
+    names, count = model.signals.variables, len(model.states)
+    low, high = _bounds(model, limits)
+    limited = np.isfinite(low) & np.isfinite(high)
+    seen = np.array([model.record.ranges.get(name, (-1, 1)) if model.record else (-1, 1) for name in names], float)
+    seen[limited] = np.column_stack([low, high])[limited]
+    middle, size = seen.mean(axis=1), np.ptp(seen, axis=1) / 2
+    size[:count][limited[:count]] *= _USED_SHARE
+    is_angle = np.isin(names, model.angles)
+    size[is_angle | (size == 0)] = 1.0
+
+    by_state, by_input = _jacobians(model, middle, size, is_angle, target)
+    roots = np.linalg.eigvals(by_state)
+    swings = float(np.quantile(np.maximum(roots.real, np.abs(roots.imag)).max(axis=1), 0.8))
+    push = np.median(np.abs(by_input) @ size[count:], axis=0)
+    paces = []
+    for state in range(count):
+        if state in model.rates:
+            rate, gain = model.rates[state]
+            if swings and not (limited[state] or is_angle[state]):
+                # Short trials may show far less travel than the motor has in one swing.
+                size[state] = np.clip(abs(gain) * push[rate] / swings**2, size[state], 10 * size[state])
+            paces.append(np.sqrt(abs(gain) * push[rate] / size[state]))
+        elif all(state != rate for rate, _ in model.rates.values()):
+            paces.append(push[state] / size[state])
+    pace = max(swings, min((each for each in paces if each > 0), default=0.0)) or 0.1 / model.dt
+    pace = min(pace, 0.5 / model.dt)
+    for position, (rate, gain) in sorted(model.rates.items()):
+        size[rate], middle[rate] = _RATE_PER_PACE * pace * size[position] / abs(gain), 0.0
+    return Scales(low, high, middle, size, pace, float(np.abs(roots).max()))
+
+
+def _bounds(model: Model, limits: Limits) -> tuple[Array, Array]:
+    names = model.signals.variables
+    require_known(limits, names, "name in limits")
+    low, high = np.array([(-np.inf, np.inf)] * len(model.states) + list(model.signals.input_bounds)).T
+    for name, pair in limits.items():
+        try:
+            least, most = (
+                open_end if end is None else float(end) for end, open_end in zip(pair, (-np.inf, np.inf), strict=True)
+            )
+        except (TypeError, ValueError):
+            raise EqlctlError(f"the limits of {name!r} must be (low, high), not {pair!r}") from None
+        column = names.index(name)
+        if not least < most or least >= high[column] or most <= low[column]:
+            raise EqlctlError(f"the limits of {name!r}, {pair!r}, leave no room")
+        low[column], high[column] = max(low[column], least), min(high[column], most)
+    ranges = model.record.ranges if model.record else {}
+    for name, (least, most) in zip(model.inputs, model.signals.input_bounds):
+        if least == most or np.ptp(ranges.get(name, (0, 1))) == 0:
+            raise EqlctlError(f"the input {name!r} never varied, so its effect is unknown; record trials that move it")
+    if not any(symbol.name in model.inputs for rate in model.equations.values() for symbol in rate.free_symbols):
+        raise EqlctlError(f"no input appears in the equations (inputs: {listing(model.inputs)}), so nothing can steer")
+    return low, high
+
+
+def _jacobians(
+    model: Model, middle: Array, size: Array, is_angle: Array, target: Mapping[str, float]
+) -> tuple[Array, Array]:
+    """∂f/∂x and ∂f/∂u at rest: at the target, and at poses all around it."""
+    count, samples = len(model.states), 64
+    spread = np.where(is_angle, np.pi, size) * (np.arange(len(size)) < count)
+    points = middle + spread * np.random.default_rng(0).uniform(-1, 1, (samples, len(size)))
+    points[: samples // 4] = [target.get(name, value) for name, value in zip(model.signals.variables, middle)]
+    points[:, [rate for rate, _ in model.rates.values()]] = 0
+    point = ca.SX.sym("point", len(size))
+    slopes = ca.jacobian(model.to_casadi()(point[:count], point[count:]), point).T
+    (values,) = Buffered(dense_function("slopes", [point], [slopes]).map(samples))(points)
+    values = np.nan_to_num(values.reshape(samples, count, -1), posinf=0, neginf=0)
+    return values[:, :, :count], values[:, :, count:]
