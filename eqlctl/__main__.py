@@ -1,0 +1,3 @@
+from eqlctl.cli import main
+
+main()

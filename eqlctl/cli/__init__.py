@@ -1,0 +1,35 @@
+"""The `eqlctl` command. Each subcommand imports what it needs, so that `--help` is quick."""
+
+import logging
+import sys
+from collections.abc import Sequence
+
+import typer
+
+from eqlctl.cli.env_commands import collect, swingup
+from eqlctl.errors import EqlctlError
+
+app = typer.Typer(
+    help="Learn a machine's equations of motion from seconds of data, and control it with them.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+for command in (swingup, collect):
+    app.command()(command)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Exits with 0 on success, 1 on a missed goal, and 2 with one line on a refusal."""
+    log, progress = logging.getLogger("eqlctl"), logging.StreamHandler(sys.stderr)
+    progress.setFormatter(logging.Formatter("%(message)s ..."))
+    log.addHandler(progress)
+    log.setLevel(logging.INFO)
+    try:
+        app(arguments, prog_name="eqlctl")
+    except EqlctlError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)
+    finally:
+        log.removeHandler(progress)

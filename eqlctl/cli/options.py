@@ -1,0 +1,76 @@
+"""Options that several commands share, and how their text is read."""
+
+import json
+import math
+from typing import Annotated, Any
+
+from typer import Option
+
+from eqlctl.errors import EqlctlError
+
+STANDARD_ENV = "eqlctl/CartPendulum-v0"
+
+Env = Annotated[str, Option(help="A Gymnasium id, or module:Id to import the module that registers it.")]
+EnvArguments = Annotated[
+    list[str] | None, Option("--env-arg", metavar="NAME=VALUE", help="An argument of the env. Repeatable.")
+]
+Method = Annotated[str, Option(help="The identifier: eql or lstm.")]
+Seed = Annotated[int, Option(help="Seeds everything that is random.")]
+Trials = Annotated[int, Option(help="Number of random trials.")]
+Seconds = Annotated[float, Option(help="Seconds in each trial.")]
+Observes = Annotated[
+    str | None, Option(metavar="NAMES", help="Each observation entry, such as x,cos(a),sin(a),_ where _ skips one.")
+]
+Angles = Annotated[str | None, Option(metavar="NAMES", help="The states that are angles.")]
+Step = Annotated[float | None, Option(help="Seconds per step, for an env that has no dt.")]
+Target = Annotated[list[str] | None, Option(metavar="NAME=VALUE,...", help="The states to reach, such as x=0,theta=0.")]
+Limits = Annotated[list[str] | None, Option(metavar="NAME=LOW:HIGH,...", help="Limits to keep, such as x=-2.2:2.2.")]
+
+
+def names(text: str | None) -> list[str]:
+    return [name.strip() for name in text.split(",")] if text else []
+
+
+def observed(text: str | None) -> list[str | None] | None:
+    return [None if name in ("", "_", "None") else name for name in names(text)] or None
+
+
+def numbers(texts: list[str] | None, option: str) -> dict[str, float]:
+    return {name: _number(value, option) for text in texts or () for name, value in _pairs(names(text), option)}
+
+
+def ranges(texts: list[str] | None, option: str) -> dict[str, tuple[float, float]]:
+    """An end that is left empty is open."""
+    found = {}
+    for name, value in _pairs([item for text in texts or () for item in names(text)], option):
+        if value.count(":") != 1:
+            raise EqlctlError(f"{option} takes NAME=LOW:HIGH, not {name}={value}")
+        low, high = value.split(":")
+        found[name] = (_number(low or "-inf", option), _number(high or "inf", option))
+    return found
+
+
+def env_arguments(texts: list[str] | None) -> dict[str, Any]:
+    """Values are read as JSON where they can be, and as text otherwise."""
+    found = {}
+    for name, value in _pairs(texts or [], "--env-arg"):
+        try:
+            found[name] = json.loads({"True": "true", "False": "false", "None": "null"}.get(value, value))
+        except ValueError:
+            found[name] = value
+    return found
+
+
+def _pairs(items: list[str], option: str) -> list[tuple[str, str]]:
+    pairs = [item.rpartition("=") for item in items]
+    for item, (name, _, _) in zip(items, pairs):
+        if not name:
+            raise EqlctlError(f"{option} takes NAME=VALUE, not {item!r}")
+    return [(name.strip(), value.strip()) for name, _, value in pairs]
+
+
+def _number(text: str, option: str) -> float:
+    try:
+        return {"pi": math.pi, "-pi": -math.pi}.get(text) or float(text)
+    except ValueError:
+        raise EqlctlError(f"{option} needs a number, not {text!r}") from None

@@ -1,0 +1,1 @@
+"""Whole runs, from an env to a verdict, and grids of them."""

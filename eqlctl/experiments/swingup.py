@@ -1,0 +1,95 @@
+"""The whole job: random trials, identification, control."""
+
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+from eqlctl.controllers.scales import Limits
+from eqlctl.data.collection import collect
+from eqlctl.data.storage import save_trials
+from eqlctl.data.trial import Trial
+from eqlctl.errors import EqlctlError, require_known
+from eqlctl.experiments.control import ANGLE_TOLERANCE, Outcome, control
+from eqlctl.experiments.making import make_env
+from eqlctl.learn.dynamics import identify
+from eqlctl.learn.methods import learner_for
+from eqlctl.model.model import Model
+
+log = logging.getLogger("eqlctl")
+
+
+@dataclass(frozen=True)
+class SwingUp:
+    """What to run. The env's own description and goal are used wherever none is given here."""
+
+    env: str = "eqlctl/CartPendulum-v0"
+    env_arguments: Mapping[str, Any] = field(default_factory=dict)
+    method: str = "eql"
+    seed: int = 0
+    trials: int = 2
+    seconds: float = 10.0
+    observes: Sequence[str | None] | None = None
+    angles: Sequence[str] = ()
+    dt: float | None = None
+    target: Mapping[str, float] | None = None
+    limits: Limits | None = None
+
+
+@dataclass(frozen=True)
+class Result:
+    trials: list[Trial]
+    model: Model
+    outcome: Outcome
+    stage_seconds: dict[str, float]
+
+
+@contextmanager
+def stage(name: str, message: str, record: dict[str, float]) -> Iterator[None]:
+    log.info(message)
+    began = perf_counter()
+    yield
+    record[name] = perf_counter() - began
+
+
+def swing_up(job: SwingUp, out: Path | None = None) -> Result:
+    """With `out`, the trials and the model are each saved there as soon as they exist."""
+    times: dict[str, float] = {}
+    learner = learner_for(job.method)
+    with make_env(job.env, job.env_arguments) as env:
+        plant = env.unwrapped
+        with stage("collect", f"Collecting {job.trials} random trials of {job.seconds:g} s", times):
+            trials = collect(
+                env,
+                trials=job.trials,
+                seconds=job.seconds,
+                seed=job.seed,
+                observes=job.observes,
+                angles=job.angles,
+                dt=job.dt,
+            )
+            if out:
+                save_trials(trials, out / "trials.npz")
+        signals, is_own = trials[0].signals, job.observes is None and hasattr(plant, "picture")
+        target = job.target or (getattr(plant, "target", {}) if is_own else dict.fromkeys(signals.angles, 0.0))
+        if not target:
+            raise EqlctlError("the env has no angle to swing up; declare one with --angles, or give --target")
+        require_known(target, signals.states, "state in target")
+        with stage("identify", "Learning the equations", times):
+            model = identify(trials, method=learner, seed=job.seed)
+            if out:
+                model.save(out / "model.json")
+        with stage("control", "Swinging up", times):
+            outcome = control(
+                model,
+                env,
+                target=target,
+                limits=job.limits or (getattr(plant, "limits", {}) if is_own else {}),
+                seconds=getattr(plant, "run_seconds", 10.0),
+                seed=job.seed + 1,
+                tolerances={name: ANGLE_TOLERANCE for name in target if name in signals.angles} or None,
+            )
+    return Result(trials, model, outcome, times)

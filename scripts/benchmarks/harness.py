@@ -1,0 +1,57 @@
+"""Running a benchmark's cells on the package's grid runner, and printing them as a table."""
+
+import argparse
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from eqlctl.experiments.grid import Row, run_grid
+
+FIRST_SEED = 1000  # settings were tuned on seeds below this
+
+
+def seeds(count: int) -> range:
+    return range(FIRST_SEED, FIRST_SEED + count)
+
+
+def parser(description: str | None, parts: Sequence[str]) -> argparse.ArgumentParser:
+    found = argparse.ArgumentParser(description=description)
+    found.add_argument("--only", nargs="+", choices=parts, default=parts, help="the parts to run")
+    found.add_argument("--workers", type=int, default=2)
+    found.add_argument("--out", type=Path, help="a folder that keeps each result, so that a run can be resumed")
+    return found
+
+
+def report(
+    title: str, function: Callable[..., Mapping[str, Any]], cells: Sequence[Row], arguments: argparse.Namespace
+) -> list[Row]:
+    """Print a line for each group of cells that differ only in their seed.
+
+    A flag is counted, with the seeds that missed. A number gives its median, least and greatest.
+    """
+    journal = arguments.out / f"{title.replace(' ', '_')}.jsonl" if arguments.out else None
+    rows = run_grid(function, cells, workers=arguments.workers, journal=journal)
+    groups: dict[str, list[Row]] = {}
+    for row in rows:
+        groups.setdefault(" ".join(f"{k}={v}" for k, v in row["cell"].items() if k != "seed"), []).append(row)
+    print(f"\n## {title}")
+    for label, group in groups.items():
+        fields = dict.fromkeys(key for row in group for key in row if key not in ("cell", "failure"))
+        print(f"{label}: " + "; ".join(filter(None, (_summary(group, key) for key in fields))), flush=True)
+        for row in group:
+            if "failure" in row:
+                print(f"  seed {row['cell'].get('seed')} failed: {row['failure']}")
+    return rows
+
+
+def _summary(group: list[Row], key: str) -> str:
+    values = [row[key] for row in group if key in row]
+    if isinstance(values[0], bool):
+        missed = [row["cell"].get("seed") for row in group if not row.get(key)]
+        return f"{key} {sum(values)} of {len(group)}" + (f" (missed {missed})" if 0 < len(missed) <= 4 else "")
+    if isinstance(values[0], str):
+        return f"{key} {values[0]}" if len(group) == 1 else ""
+    spread = f" [{min(values):.3g}, {max(values):.3g}]" if len(values) > 1 else ""
+    return f"{key} {np.median(values):.4g}{spread}"

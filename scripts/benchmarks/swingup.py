@@ -1,0 +1,60 @@
+"""From random trials to a balanced pendulum, with default settings."""
+
+import resource
+import subprocess
+import sys
+import tempfile
+from time import perf_counter
+from typing import Any
+
+import gymnasium as gym
+import harness
+import measures
+
+import eqlctl
+from eqlctl.experiments.grid import grid
+
+
+def learn_and_swing(
+    seed: int, plant: str = "standard", noise: float = 0.0, seconds: float = 10.0, method: str = "eql"
+) -> dict[str, Any]:
+    env = gym.make(measures.STANDARD, sensor_noise=noise, **(measures.varied_plant(seed) if plant == "varied" else {}))
+    trials, identify = eqlctl.collect(env, trials=2, seconds=seconds, seed=seed), eqlctl.identify
+    began = perf_counter()
+    model = identify(trials, method=method, seed=seed)
+    identify_seconds = perf_counter() - began
+    truth = measures.true_model(env)
+    error = measures.extrapolation_error(model, truth)
+    episode = measures.swing_up(env, measures.default_policy(model, env), seed + 1)
+    result = {"swing-up": measures.is_upright(episode, env), "error": error, "error ≤ 1e-2": error <= 1e-2}
+    if plant == "standard":
+        result["true terms"] = measures.has_true_terms(model, truth)
+    return result | {"identify s": identify_seconds}
+
+
+def whole_command(seed: int) -> dict[str, Any]:
+    with tempfile.TemporaryDirectory() as folder:
+        began = perf_counter()
+        command = [sys.executable, "-m", "eqlctl", "swingup", "--seed", str(seed), "--out", folder]
+        code = subprocess.run(command, capture_output=True, check=False).returncode
+        seconds = perf_counter() - began
+    return {
+        "success": code == 0,
+        "seconds": seconds,
+        "peak MB": resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e3,
+    }
+
+
+if __name__ == "__main__":
+    arguments = harness.parser(__doc__, ["plants", "noise", "short", "command"]).parse_args()
+    twenty = harness.seeds(20)
+    for part, cells in {
+        "plants": grid(plant=["standard", "varied"], seed=twenty),
+        "noise": grid(noise=[0.01, 0.03], seed=twenty),
+        "short": grid(seconds=[2], seed=twenty),
+    }.items():
+        if part in arguments.only:
+            harness.report(f"swing-up {part}", learn_and_swing, cells, arguments)
+    if "command" in arguments.only:
+        arguments.workers = 1
+        harness.report("whole command", whole_command, grid(seed=harness.seeds(3)), arguments)

@@ -1,0 +1,80 @@
+"""Small systems with known equations, simulated without the package's own integrator."""
+
+import gymnasium as gym
+import numpy as np
+import sympy
+
+import eqlctl
+
+theta, omega, x, v, u = sympy.symbols("theta omega x v u")
+PENDULUM_RATE = -9.81 * sympy.sin(theta) - 0.1 * omega + 2 * u
+
+
+def rk4(rate, state, inputs, dt, substeps=4):
+    h = dt / substeps
+    for _ in range(substeps):
+        k1 = np.array(rate(state, inputs))
+        k2 = np.array(rate(state + h / 2 * k1, inputs))
+        k3 = np.array(rate(state + h / 2 * k2, inputs))
+        state = state + h / 6 * (k1 + 2 * k2 + 2 * k3 + np.array(rate(state + h * k3, inputs)))
+    return state
+
+
+def pendulum(state, inputs):
+    return state[1], -9.81 * np.sin(state[0]) - 0.1 * state[1] + 2 * inputs[0]
+
+
+def pendulum_model(rate=PENDULUM_RATE, bound=2.0):
+    equations = {"theta": omega, "omega": rate}
+    return eqlctl.Model.from_equations(equations, inputs={"u": (-bound, bound)}, dt=0.02, angles=["theta"])
+
+
+def pendulum_log(rows, seed=0, rate=pendulum):
+    """Columns t, theta, omega, u. Each row's u is held until the next row."""
+    rng = np.random.default_rng(seed)
+    state, table = rng.uniform(-2.5, 2.5, 2), []
+    for row in range(rows):
+        push = rng.uniform(-2, 2, 1)
+        table.append([0.02 * row, *state, *push])
+        state = rk4(rate, state, push, 0.02)
+    return np.array(table)
+
+
+def as_trial(table, angles=("theta",)):
+    bounds = ((table[:, 3].min(), table[:, 3].max()),)
+    signals = eqlctl.Signals(states=("theta", "omega"), inputs=("u",), angles=angles, input_bounds=bounds)
+    return eqlctl.Trial(table[:, 0], table[:, 1:3], table[:-1, 3:], signals)
+
+
+class OdeEnv(gym.Env):
+    """`rate(state, inputs)` as an env. `sense` turns the state into the observation."""
+
+    dt = 0.02
+
+    def __init__(self, rate=pendulum, start=(1.0, 0.0), bounds=(2.0,), sense=np.copy, dtype=np.float64, spread=0.5):
+        self.rate, self.start, self.sense, self.dtype, self.spread = rate, np.array(start), sense, dtype, spread
+        self.action_space = gym.spaces.Box(-np.float32(bounds), np.float32(bounds))
+        self.observation_space = gym.spaces.Box(-np.inf, np.inf, (len(sense(self.start)),), dtype)
+
+    def observe(self):
+        return np.asarray(self.sense(self.state), dtype=self.dtype)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.state = self.start + self.np_random.uniform(-self.spread, self.spread, len(self.start))
+        return self.observe(), {}
+
+    def step(self, action):
+        assert self.action_space.contains(action)
+        self.state = rk4(self.rate, self.state, action.astype(float), self.dt)
+        return self.observe(), 0.0, False, False, {}
+
+
+def closed_loop(policy, rate, start, seconds):
+    """The states under a policy, with every action checked."""
+    states, (low, high) = [np.array(start, dtype=float)], np.transpose(policy.model.signals.input_bounds)
+    for _ in range(round(seconds / policy.model.dt)):
+        action = policy(states[-1])
+        assert np.all((low <= action) & (action <= high))
+        states.append(rk4(rate, states[-1], action.astype(float), policy.model.dt, substeps=2))
+    return np.array(states)
