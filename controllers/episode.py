@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 import gymnasium as gym
 import numpy as np
@@ -10,6 +10,25 @@ import numpy as np
 from eqlctl.arrays import Array, wrap
 from eqlctl.data.signals import Signals
 from eqlctl.model.model import Model
+
+Status = Literal["ok", "replanning", "unreachable", "outside_limits", "diverged", "bad_observation"]
+
+
+class Step(NamedTuple):
+    """What one call did.
+
+    Attributes:
+        status: "ok" if the plan arrives at the target within the limits; see the manual for the others.
+        plan: (stages + 1, states) predicted states, starting with the estimate of the present one.
+        inputs: (stages, inputs) planned inputs.
+        time: seconds that the call took.
+    """
+
+    status: Status
+    plan: Array
+    inputs: Array
+    time: float
+    iterations: int
 
 
 class Policy(Protocol):

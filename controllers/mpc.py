@@ -4,11 +4,12 @@ from collections.abc import Mapping, Sequence
 from numbers import Real
 from time import perf_counter
 from types import MappingProxyType
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import numpy as np
 
 from eqlctl.arrays import Array
+from eqlctl.controllers.episode import Status, Step
 from eqlctl.controllers.estimator import estimator
 from eqlctl.controllers.goal import Goal, Target, courses
 from eqlctl.controllers.ipopt import Ipopt
@@ -22,30 +23,11 @@ from eqlctl.errors import EqlctlError, listing, require_known, require_positive
 from eqlctl.model.buffered import Buffered
 from eqlctl.model.model import Model
 
-Status = Literal["ok", "replanning", "unreachable", "outside_limits", "diverged", "bad_observation"]
-
 HORIZONS = (40, 60, 90, 135, 200)  # stages
 MAX_STAGES = 1000
 UNSETTLED = 0.05  # an iteration that saves more of the cost than this is followed by another
 MOST_ITERATIONS = 3
 SEARCH_STAGES_PER_SECOND = 30_000  # about a fifth of one core's time, while a new plan is needed
-
-
-class Step(NamedTuple):
-    """What one call did.
-
-    Attributes:
-        status: "ok" if the plan arrives at the target within the limits; see the manual for the others.
-        plan: (stages + 1, states) predicted states, starting with the estimate of the present one.
-        inputs: (stages, inputs) planned inputs.
-        time: seconds that the call took.
-    """
-
-    status: Status
-    plan: Array
-    inputs: Array
-    time: float
-    iterations: int
 
 
 class MPC:

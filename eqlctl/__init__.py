@@ -12,19 +12,27 @@ from eqlctl.errors import EqlctlError
 
 if TYPE_CHECKING:
     from eqlctl.controllers.mpc import MPC
+    from eqlctl.controllers.shooting import RandomShooting
     from eqlctl.data.collection import collect
     from eqlctl.data.signals import Signals
     from eqlctl.data.storage import load_trials, save_trials
     from eqlctl.data.trial import Trial
     from eqlctl.learn.dynamics import identify
     from eqlctl.learn.eql.learner import EQL
+    from eqlctl.learn.eql.regressor import EQLRegressor
+    from eqlctl.learn.lstm.learner import LSTM
+    from eqlctl.learn.lstm.regressor import LSTMRegressor
     from eqlctl.model.model import Model, load
 
 __all__ = [
     "EQL",
+    "LSTM",
     "MPC",
+    "EQLRegressor",
     "EqlctlError",
+    "LSTMRegressor",
     "Model",
+    "RandomShooting",
     "Signals",
     "Trial",
     "collect",
@@ -35,7 +43,11 @@ __all__ = [
 ]
 
 _HOMES = {
+    "RandomShooting": "controllers.shooting",
+    "LSTMRegressor": "learn.lstm.regressor",
+    "LSTM": "learn.lstm.learner",
     "EQL": "learn.eql.learner",
+    "EQLRegressor": "learn.eql.regressor",
     "MPC": "controllers.mpc",
     "Model": "model.model",
     "Signals": "data.signals",

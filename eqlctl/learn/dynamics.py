@@ -9,12 +9,12 @@ from threadpoolctl import threadpool_limits
 from eqlctl.data.trial import Trial, as_trials
 from eqlctl.errors import EqlctlError, require_whole
 from eqlctl.learn.calibration import Calibrator
-from eqlctl.learn.formula import Formula, Vocabulary, argument
+from eqlctl.learn.formula import Formula, Vocabulary
 from eqlctl.learn.kinematics import collocation, find_pairs, guess_stepping
-from eqlctl.learn.learner import Learner, Suggestions, core_of, improve
+from eqlctl.learn.learner import Learner, Study, shared_waves
 from eqlctl.learn.methods import learner_for
 from eqlctl.learn.prepare import Transitions, join
-from eqlctl.learn.search import Effort, Found
+from eqlctl.learn.search import Effort
 from eqlctl.learn.shooting import Motion
 from eqlctl.learn.summary import to_model
 from eqlctl.learn.weak import WeakForm
@@ -32,7 +32,7 @@ def identify(trials: Trial | Iterable[Trial], *, method: str | Learner = "eql", 
     outliers, searches for a short equation for each other rate, and calibrates it through the integrator.
 
     Args:
-        method: "eql", or a configured learner such as `EQL(training=2)`.
+        method: "eql", "lstm", or a configured learner such as `EQL(training=2)`.
     """
     require_whole(0, seed=seed)
     data, learner = join(as_trials(trials)), learner_for(method)
@@ -47,7 +47,6 @@ class _Identification:
         pairs = find_pairs(data)
         known = {pair.position: pair.rate for pair in pairs if abs(pair.gain - 1) < 0.15}
         self.motion = Motion(guess_stepping(data, pairs), tuple(known.items()), tuple(p.position for p in pairs))
-        self.learned = [state for state in data.moving if state not in known]
         angles = [column for column in np.flatnonzero(data.signals.is_angle).tolist() if column in data.varying]
         plain = [column for column in data.varying if column not in angles]
         self.vocabulary = Vocabulary(len(data.signals.variables), plain, angles)
@@ -62,7 +61,9 @@ class _Identification:
         self.usable = data.valid & ~np.any([*self.edges.values(), np.zeros_like(data.valid)], axis=0)
         if self.usable.sum() < 0.3 * data.valid.sum():
             self.usable = data.valid
-        self.fronts: dict[int, list[Found]] = {}
+        self.studies = [
+            Study(state, learner, self.vocabulary, WEAK_EFFORT) for state in data.moving if state not in known
+        ]
 
     def run(self) -> Model:
         rounds = self.learner.rounds(is_dynamics=True)
@@ -76,7 +77,7 @@ class _Identification:
             )
             stage = calibrator.denoised(formula, self.motion)
             # While a unit is missing, a finer search would only collect terms that stand in for it.
-            is_close = all(self.weak.is_close(state, front[0].fit) for state, front in self.fronts.items())
+            is_close = all(self.weak.is_close(study.output, study.front[0].fit) for study in self.studies)
             if stage and (is_close or stage.verdict != "approximate" or round_number == rounds - 1):
                 stage = calibrator.polished(stage)
                 if stage.verdict != "approximate":
@@ -87,37 +88,21 @@ class _Identification:
             raise EqlctlError("no equation could be fitted: every candidate diverges on this data")
         return to_model(self.data, calibrator, stage, self.learner.name, notes)
 
-    def _best(self, state: int) -> Formula:
-        """A rate's best formula so far, without the units that it does not use."""
-        if state not in self.fronts:
-            return self.vocabulary.blank.with_output(state)
-        formula = self.fronts[state][0].fit.formula
-        return self.vocabulary.blank.joined(formula.restricted(formula.outer_slots))
-
     def _search_all(self, round_number: int) -> Formula:
-        problems = {state: self.weak.problem(state, self.usable & ~self.held_out) for state in self.learned}
-        for state, problem in problems.items():
-            best = self._best(state)
-            core = core_of(self.fronts[state]) if state in self.fronts else best
-            suggestions = self.learner.suggest(self.weak.lesson(problem, best, core), round_number, self.rng)
-            self.fronts[state] = improve(problem, best, suggestions, self.learner, self.vocabulary, WEAK_EFFORT)
+        problems = [self.weak.problem(study.output, self.usable & ~self.held_out) for study in self.studies]
+        for study, problem in zip(self.studies, problems):
+            study.improve(problem, study.ask(problem, round_number, self.rng, is_dynamics=True))
         # A unit that shows clearly in one rate often hides inside a product in another.
-        for state, problem in problems.items():
-            shared = Formula()
-            for other in map(self._best, self.learned):
-                waves = [] if other.outputs == [state] else filter(self.vocabulary.is_wave, other.live_units)
-                shared = shared.joined(other.restricted(map(argument, waves)))
-            if shared.sums:
-                self.fronts[state] = improve(
-                    problem, self._best(state), Suggestions(shared), self.learner, self.vocabulary, WEAK_EFFORT
-                )
+        for study, problem in zip(self.studies, problems):
+            if (shared := shared_waves(self.studies, study)).units.sums:
+                study.improve(problem, shared)
         return self._merged()
 
     def _merged(self) -> Formula:
         """Every rate's best formula in one. A unit that two rates have tuned differently is kept for each."""
         merged = self.vocabulary.blank
-        for state in self.fronts:
-            own = self._best(state)
+        for study in self.studies:
+            own = study.best
             for unit in own.live_units:
                 if unit in merged.live_units and unit >= self.vocabulary.width:
                     own = own.renamed(unit, self.vocabulary.new_unit())

@@ -1,10 +1,13 @@
 """The identifiers by name."""
 
+from collections.abc import Callable
+
 from eqlctl.errors import EqlctlError, require_known
 from eqlctl.learn.eql.learner import EQL
 from eqlctl.learn.learner import Learner
+from eqlctl.learn.lstm.learner import LSTM
 
-METHODS = {"eql": EQL}
+METHODS: dict[str, Callable[[], Learner]] = {"eql": EQL, "lstm": LSTM}
 
 
 def learner_for(method: str | Learner) -> Learner:

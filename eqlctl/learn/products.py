@@ -5,7 +5,7 @@ from itertools import combinations_with_replacement
 from math import comb
 
 from eqlctl.learn.fitting import Fit
-from eqlctl.learn.formula import Factor, Formula, Monomial, Slot, Vocabulary, argument, times
+from eqlctl.learn.formula import Factor, Monomial, Slot, Vocabulary, argument, times
 
 MAX_DEGREE = 8
 _LISTED_DEGREE, _LISTED_COUNT = 4, 1100
@@ -29,8 +29,10 @@ def propose_products(fit: Fit, vocabulary: Vocabulary) -> dict[Slot, list[Monomi
             listed += [times((factor,), rest) for factor in offered for rest in shorter]
             listed += _near(present, [*plain, *live]) + used + [times(m, (f,)) for m in present for f in offered]
         proposals[slot] = [m for m in dict.fromkeys(listed) if len(m) <= MAX_DEGREE and vocabulary.is_canonical(m)]
+    ranks = {f.key: (len(formula.units_behind(formula.sums[argument(f.key)])), f.key) for f in offered}
     for unit in filter(vocabulary.is_wave, formula.live_units):
-        inner = [*plain, *(f for f in offered if _may_feed(formula, f.key, unit))]
+        # A unit joins only the argument of one that ranks above it, so no cycle forms however many join at once.
+        inner = [*plain, *(factor for factor in offered if ranks[factor.key] < ranks[unit])]
         near = _near(list(formula.sums[argument(unit)]), [f for f in inner if f in plain or f in live])
         listed = dict.fromkeys([(), *((factor,) for factor in inner), *near])
         proposals[argument(unit)] = [m for m in listed if len(m) <= 3 and vocabulary.is_canonical(m)]
@@ -54,8 +56,3 @@ def _near(monomials: list[Monomial], factors: list[Factor]) -> list[Monomial]:
     """Each monomial with one factor more, one fewer, or one exchanged."""
     fewer = [m[:place] + m[place + 1 :] for m in monomials for place in range(len(m))]
     return fewer + [times(m, (factor,)) for m in dict.fromkeys(monomials + fewer) for factor in factors]
-
-
-def _may_feed(formula: Formula, inner: int, outer: int) -> bool:
-    """Only an older unit may join an argument, which rules out cycles however many join at once."""
-    return all(unit < outer for unit in (inner, *formula.units_behind(formula.sums[argument(inner)])))

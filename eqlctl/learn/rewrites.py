@@ -1,16 +1,32 @@
 """Other ways to write a formula, which adding or dropping one term at a time would not reach."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
-from itertools import combinations
+from itertools import combinations, islice
 
 import numpy as np
 
+from eqlctl.arrays import Array
 from eqlctl.learn.fitting import Fit, Problem, fit_constants
-from eqlctl.learn.formula import Factor, Formula, Monomial, Polynomial, Slot, Vocabulary, argument, combine, multiply
+from eqlctl.learn.formula import (
+    Factor,
+    Formula,
+    Monomial,
+    Polynomial,
+    Slot,
+    Vocabulary,
+    argument,
+    combine,
+    multiply,
+    times,
+    units_in,
+    variable,
+)
 from eqlctl.learn.values import Columns
 
 SAME_WAVE, FLAT_WAVE = 0.25, 0.25  # radians, RMS
+LEAST_TURN = 0.6  # over less, products of the factors do as well as a new sinusoid
+MOST_OFFERED = 8
 
 
 def tidied(formula: Formula, vocabulary: Vocabulary) -> Formula:
@@ -50,6 +66,21 @@ def alignment(columns: Columns, unit: int, other: int) -> tuple[float, float] | 
     return None
 
 
+def distinct_waves(
+    units: Iterable[int], offer: Formula, best: Formula, vocabulary: Vocabulary, points: Array
+) -> list[int]:
+    """The first few of `offer`'s units that turn far enough and repeat neither each other nor one in use."""
+    columns, kept = Columns(offer.joined(best), points), []
+    in_use = [unit for unit in best.live_units if vocabulary.is_wave(unit)]
+    for unit in units:
+        is_new = not any(alignment(columns, unit, other) for other in in_use + kept)
+        if is_new and columns.total(argument(unit)).std() > LEAST_TURN:
+            kept.append(unit)
+        if len(kept) == MOST_OFFERED:
+            break
+    return kept
+
+
 def rewrites(fit: Fit, vocabulary: Vocabulary) -> Iterator[Formula]:
     formula, columns = fit.formula, fit.linear.columns
     waves = [unit for unit in formula.live_units if vocabulary.is_wave(unit)]
@@ -62,10 +93,12 @@ def rewrites(fit: Fit, vocabulary: Vocabulary) -> Iterator[Formula]:
     for unit in waves:
         if doubled := _doubled(formula, unit):
             yield doubled
+        yield from islice(_beats(formula, unit, vocabulary), 1)
     for output in formula.outputs:
         slot = Slot("denominator", output)
-        if () in formula.sums[slot] and np.median(columns.total(slot)) > 20:
-            yield _without_the_one(formula, output, columns)
+        plain = [m for m in formula.sums[slot] if m and all(unit < vocabulary.width for unit in units_in([m]))]
+        if plain and (slot, ()) in formula.fixed and np.median(columns.total(slot)) > 20:
+            yield _without_the_one(formula, slot, plain, columns)
 
 
 def _doubled(formula: Formula, unit: int) -> Formula | None:
@@ -90,10 +123,25 @@ def _doubled(formula: Formula, unit: int) -> Formula | None:
     return replace(formula, sums=sums)
 
 
-def _without_the_one(formula: Formula, output: int, columns: Columns) -> Formula:
-    """N / D in place of N / (1 + D), with D's largest term pinned instead."""
-    below = Slot("denominator", output)
-    sizes = {m: np.abs(c * columns.monomial(m)).mean() for m, c in formula.sums[below].items() if m}
+def _beats(formula: Formula, unit: int, vocabulary: Vocabulary) -> Iterator[Formula]:
+    """Two close frequencies pass for one under an envelope: (1 - δ²x²/2) cos g ≈ (cos(g + δx) + cos(g - δx)) / 2."""
+    for slot, monomial in formula.terms:
+        for x in map(variable, vocabulary.plain) if unit in units_in([monomial]) else ():
+            enveloped = times(monomial, (x, x))
+            ratio = formula.sums[slot].get(enveloped, 0.0) / (formula.sums[slot][monomial] or 1.0)
+            if ratio < 0:
+                split, pair = formula.changed({}, [(slot, enveloped)]), (vocabulary.new_unit(), vocabulary.new_unit())
+                for new, side in zip(pair, (1, -1)):
+                    angle = combine([(1.0, formula.sums[argument(unit)]), (side * (-2 * ratio) ** 0.5, {(x,): 1.0})])
+                    split = split.with_unit(new, angle, formula.origins[unit])
+                yield split.substituted(
+                    {Factor(kind, unit): {(Factor(kind, new),): 0.5 for new in pair} for kind in ("sin", "cos")}
+                )
+
+
+def _without_the_one(formula: Formula, below: Slot, pivots: list[Monomial], columns: Columns) -> Formula:
+    """N / D in place of N / (1 + D), with the largest of `pivots` pinned instead."""
+    sizes = {m: np.abs(formula.sums[below][m] * columns.monomial(m)).mean() for m in pivots}
     pivot = max(sizes, key=lambda monomial: sizes[monomial])
     formula = replace(formula.changed({}, [(below, ())]), fixed=formula.fixed - {(below, ())})
     return formula.pinned({(below, pivot): formula.sums[below][pivot]})

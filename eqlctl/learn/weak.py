@@ -6,7 +6,6 @@ from scipy.ndimage import binary_dilation
 from eqlctl.arrays import Array
 from eqlctl.learn.fitting import Fit
 from eqlctl.learn.formula import Formula, Vocabulary
-from eqlctl.learn.learner import Lesson
 from eqlctl.learn.prepare import Transitions, window_width, windows
 from eqlctl.learn.rows import Probes, RowProblem
 from eqlctl.learn.values import Columns
@@ -21,7 +20,7 @@ class WeakForm:
     """Difference quotients paired with the state `fraction` of the way through each transition."""
 
     def __init__(self, data: Transitions, fraction: float, vocabulary: Vocabulary) -> None:
-        self._data, self._vocabulary = data, vocabulary
+        self._data = data
         self.points = data.points(fraction)
         self.probes = Probes(self.points[:, data.valid], vocabulary.angles)
         self._widths = {state: window_width(data, state) for state in data.moving}
@@ -39,11 +38,6 @@ class WeakForm:
     def is_close(self, state: int, fit: Fit) -> bool:
         """Whether what is left of a rate could be the error of the quotient alone."""
         return bool(fit.scales[0] < 10 * QUOTIENT_ERROR * self._data.quotients[self._data.valid, state].std())
-
-    def lesson(self, problem: RowProblem, best: Formula, core: Formula) -> Lesson:
-        residual = problem.targets - Columns(core, problem.points).predictions
-        points, target, residual = map(problem.smooth, (problem.points, problem.targets[0], residual[0]))
-        return Lesson(self._vocabulary, points, target, best, residual, is_dynamics=True)
 
     def outliers(self, formula: Formula, trusted: Array) -> Array:
         """A mask of the transitions that the formula misses by far more than it misses the trusted ones."""

@@ -121,9 +121,9 @@ class Model:
         """Rates (n, states) at states x (n, states) and inputs u (n, inputs). One row may be given flat."""
         return self._derivative(*self._checked(x, u))
 
-    def step(self, x: ArrayLike, u: ArrayLike = ()) -> Array:
-        """The states one `dt` later, holding u. Angles are not wrapped, and u acts at once."""
-        return self._step(*self._checked(x, u), self.dt)
+    def step(self, x: ArrayLike, u: ArrayLike = (), dt: float | None = None) -> Array:
+        """The states `dt` later (by default the model's own step), holding u. Angles are not wrapped, and u acts at once."""
+        return self._step(*self._checked(x, u), self.dt if dt is None else dt)
 
     def simulate(self, x0: ArrayLike, inputs: ArrayLike | None = None, *, seconds: float | None = None) -> Array:
         """States (steps + 1, states) from x0 under inputs (steps, inputs), or for `seconds` with zero input.

@@ -16,23 +16,27 @@ def seeds(count: int) -> range:
     return range(FIRST_SEED, FIRST_SEED + count)
 
 
-def parser(description: str | None, parts: Sequence[str]) -> argparse.ArgumentParser:
-    found = argparse.ArgumentParser(description=description)
-    found.add_argument("--only", nargs="+", choices=parts, default=parts, help="the parts to run")
-    found.add_argument("--workers", type=int, default=2)
-    found.add_argument("--out", type=Path, help="a folder that keeps each result, so that a run can be resumed")
-    return found
+def main(
+    description: str | None,
+    parts: Mapping[str, tuple[Callable[..., Mapping[str, Any]], Sequence[Row]]],
+    alone: Sequence[str] = (),
+) -> None:
+    """Run each part's function on its cells. The parts named in `alone` measure time, so they use one worker."""
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("--only", nargs="+", choices=list(parts), default=list(parts), help="the parts to run")
+    parser.add_argument("--workers", type=int, default=2)
+    parser.add_argument("--out", type=Path, help="a folder that keeps each result, so that a run can be resumed")
+    arguments = parser.parse_args()
+    for name in arguments.only:
+        journal = arguments.out / f"{name}.jsonl" if arguments.out else None
+        report(name, run_grid(*parts[name], workers=1 if name in alone else arguments.workers, journal=journal))
 
 
-def report(
-    title: str, function: Callable[..., Mapping[str, Any]], cells: Sequence[Row], arguments: argparse.Namespace
-) -> list[Row]:
+def report(title: str, rows: list[Row]) -> None:
     """Print a line for each group of cells that differ only in their seed.
 
     A flag is counted, with the seeds that missed. A number gives its median, least and greatest.
     """
-    journal = arguments.out / f"{title.replace(' ', '_')}.jsonl" if arguments.out else None
-    rows = run_grid(function, cells, workers=arguments.workers, journal=journal)
     groups: dict[str, list[Row]] = {}
     for row in rows:
         groups.setdefault(" ".join(f"{k}={v}" for k, v in row["cell"].items() if k != "seed"), []).append(row)
@@ -43,7 +47,6 @@ def report(
         for row in group:
             if "failure" in row:
                 print(f"  seed {row['cell'].get('seed')} failed: {row['failure']}")
-    return rows
 
 
 def _summary(group: list[Row], key: str) -> str:

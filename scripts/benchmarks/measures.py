@@ -1,6 +1,6 @@
 """The plants and measures that the benchmarks and the regression tests share."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -9,6 +9,7 @@ import sympy
 
 import eqlctl
 from eqlctl import Model
+from eqlctl.arrays import Array
 from eqlctl.controllers.episode import Episode, run_episode
 
 STANDARD = "eqlctl/CartPendulum-v0"
@@ -23,11 +24,21 @@ def true_model(env: gym.Env) -> Model:
 
 def extrapolation_error(model: Model, truth: Model, box: Sequence[float] = STANDARD_BOX) -> float:
     """RMS error of the worst acceleration over its deviation, at 5,000 uniform points within ±`box`."""
-    rng = np.random.default_rng(0)
-    x = rng.uniform(-1, 1, (5000, len(box))) * box
-    u = rng.uniform(*np.transpose(model.signals.input_bounds), (5000, len(model.inputs)))
+
+    def accelerations(points: Array) -> Array:
+        return model.derivative(*np.split(points, [len(box)], axis=1))[:, len(box) // 2 :]
+
+    return acceleration_error(accelerations, truth, box, model.signals.input_bounds)
+
+
+def acceleration_error(
+    accelerations: Callable[[Array], Array], truth: Model, box: Sequence[float] = STANDARD_BOX, bounds: Any = None
+) -> float:
+    """The same for any function of rows of states and inputs. Inputs beyond the true ones do nothing."""
+    rng, bounds = np.random.default_rng(0), np.transpose(bounds or truth.signals.input_bounds)
+    x, u = rng.uniform(-1, 1, (5000, len(box))) * box, rng.uniform(*bounds, (5000, bounds.shape[1]))
     expected = truth.derivative(x, u[:, : len(truth.inputs)])[:, len(box) // 2 :]
-    miss = model.derivative(x, u)[:, len(box) // 2 :] - expected
+    miss = accelerations(np.hstack([x, u])) - expected
     return float(np.nan_to_num(np.sqrt(np.mean(miss**2, axis=0)) / expected.std(axis=0), nan=np.inf).max())
 
 

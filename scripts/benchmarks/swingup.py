@@ -46,15 +46,11 @@ def whole_command(seed: int) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    arguments = harness.parser(__doc__, ["plants", "noise", "short", "command"]).parse_args()
     twenty = harness.seeds(20)
-    for part, cells in {
-        "plants": grid(plant=["standard", "varied"], seed=twenty),
-        "noise": grid(noise=[0.01, 0.03], seed=twenty),
-        "short": grid(seconds=[2], seed=twenty),
-    }.items():
-        if part in arguments.only:
-            harness.report(f"swing-up {part}", learn_and_swing, cells, arguments)
-    if "command" in arguments.only:
-        arguments.workers = 1
-        harness.report("whole command", whole_command, grid(seed=harness.seeds(3)), arguments)
+    parts: dict[str, tuple[Any, Any]] = {
+        "plants": (learn_and_swing, grid(plant=["standard", "varied"], seed=twenty)),
+        "noise": (learn_and_swing, grid(noise=[0.01, 0.03], seed=twenty)),
+        "short": (learn_and_swing, grid(seconds=[2], seed=twenty)),
+        "command": (whole_command, grid(seed=harness.seeds(3))),
+    }
+    harness.main(__doc__, parts, alone=["command"])

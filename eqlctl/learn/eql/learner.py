@@ -1,40 +1,54 @@
 """EQL÷ as a source of units and starting formulas for the sparse fit."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import combinations_with_replacement
 from typing import NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from eqlctl.arrays import Array
 from eqlctl.errors import require_positive
-from eqlctl.learn.eql.network import Shape, backward, forward, with_ones
-from eqlctl.learn.eql.readout import Reading, matrices
-from eqlctl.learn.eql.training import Recipe, Sample, as_sample, squared_errors, train
+from eqlctl.learn.eql.ensemble import Ensemble
+from eqlctl.learn.eql.readout import Reading
+from eqlctl.learn.eql.training import Recipe
 from eqlctl.learn.fitting import Fit
-from eqlctl.learn.formula import Formula, Monomial, Polynomial, Slot, Vocabulary, argument
+from eqlctl.learn.formula import Formula, Monomial, Slot, Vocabulary, argument, combine, times, units_in, variable
 from eqlctl.learn.learner import Lesson, Suggestions
 from eqlctl.learn.products import propose_products
-from eqlctl.learn.rewrites import alignment
+from eqlctl.learn.rewrites import distinct_waves
 from eqlctl.learn.values import Columns
 
 
 class Round(NamedTuple):
+    """A network learns the target or what the formula leaves of it; a stacked one also sees the units found."""
+
     recipe: Recipe
-    on_residual: bool
+    on_residual: bool = False
+    stacked: bool = False
 
 
 DYNAMICS_ROUNDS = (
-    Round(Recipe(members=16, steps=600, batch=64, strengths=(1e-3, 2e-2)), on_residual=False),
-    Round(Recipe(members=32, steps=800, batch=64, strengths=(3e-3, 5e-2)), on_residual=True),
+    Round(Recipe(members=16, steps=600, batch=64, strengths=(1e-3, 2e-2))),
+    Round(Recipe(members=32, steps=800, batch=64, strengths=(3e-3, 5e-2), screened=4000), on_residual=True),
     Round(Recipe(members=64, steps=1000, batch=64, strengths=(1e-3, 3e-2)), on_residual=True),
     Round(Recipe(depth=2, members=32, steps=1200, batch=64, strengths=(1e-3, 3e-2)), on_residual=True),
 )
+_SHALLOW = Recipe(depth=1, members=32, steps=1000, batch=64, strengths=(3e-4, 1e-2), screened=20_000, sharpened=4)
+_WIDE = replace(_SHALLOW, screened=200_000)
+_DEEP = replace(_SHALLOW, depth=2, steps=1500)
+TABLE_ROUNDS = (
+    Round(_SHALLOW),
+    Round(_DEEP),
+    Round(_WIDE, stacked=True),
+    Round(_WIDE, on_residual=True, stacked=True),
+    Round(_DEEP, stacked=True),
+    Round(_WIDE, stacked=True),
+    Round(_WIDE, on_residual=True, stacked=True),
+    Round(replace(_DEEP, depth=3)),
+)
 LEAST_EXPLAINED = 0.1  # a member that explains less of its target than this has learned nothing
-LEAST_TURN = 0.6  # radians, RMS: over less, products of the inputs do as well
-MOST_UNITS = 8
+MOST_PAIRS = 16
 
 
 @dataclass(frozen=True)
@@ -42,7 +56,7 @@ class EQL:
     """The EQL÷ identifier. Pass one as `method=` to change its effort.
 
     Args:
-        training: multiplies the number of gradient steps. At 0 the networks stay untrained.
+        training: multiplies the number of training steps. At 0 the networks stay untrained.
     """
 
     training: float = 1.0
@@ -53,44 +67,48 @@ class EQL:
             require_positive(training=self.training)
 
     def rounds(self, is_dynamics: bool) -> int:
-        return len(DYNAMICS_ROUNDS)
+        return len(DYNAMICS_ROUNDS) if is_dynamics else 3 * len(TABLE_ROUNDS)
 
     def propose(self, fit: Fit, vocabulary: Vocabulary) -> Mapping[Slot, Sequence[Monomial]]:
         return propose_products(fit, vocabulary)
 
     def suggest(self, lesson: Lesson, round_number: int, rng: np.random.Generator) -> Suggestions:
-        recipe, on_residual = DYNAMICS_ROUNDS[round_number]
-        recipe = replace(recipe, steps=round(recipe.steps * self.training))
-        target = lesson.residual if on_residual else lesson.target
-        order = rng.permutation(len(target))
-        points, target = lesson.points[:, order], _tamed(target[order])
-        features = [(factor,) for factor in lesson.vocabulary.factors]
+        rounds = DYNAMICS_ROUNDS if lesson.is_dynamics else TABLE_ROUNDS
+        recipe, on_residual, stacked = rounds[round_number % len(rounds)]
+        recipe = recipe.scaled(self.training)
+        order = rng.permutation(len(lesson.target))
+        points, target = lesson.points[:, order], _tamed((lesson.residual if on_residual else lesson.target)[order])
+        features: list[Monomial] = [(factor,) for factor in lesson.vocabulary.factors]
+        known = lesson.core.joined(lesson.best)
+        if stacked:
+            known, found = _found_features(lesson, known, rng)
+            features += found
         if not features or not target.std():
             return Suggestions()
-        inputs, scaled = _standardised(features, Columns(lesson.best, points))
-        data = as_sample(scaled, target[None] / target.std())
-        shape = Shape(len(inputs), 1, recipe.depth, recipe.units)
-        weights = train(shape, recipe, data, wider_range(scaled, rng), rng)
-        errors = squared_errors(shape, weights, data)
-        origin = f"EQL÷ unit, round {round_number + 1}"
-        members = [
-            (Reading(matrices(shape, weights[m]), inputs, lesson.best, lesson.vocabulary, points[:, :256], origin), m)
-            for m in errors.argsort().tolist()
-            if errors[m] < 1 - LEAST_EXPLAINED
+        ensemble = Ensemble(recipe, Columns(known, points).stacked(features), target[None], rng)
+        inputs = [
+            {feature: 1 / spread, (): -middle / spread}
+            for feature, middle, spread in zip(features, ensemble.inputs.middle, ensemble.inputs.spread)
         ]
-        ranked = [
-            (influence / reading.argument_size(unit) ** 2, reading, unit)
-            for reading, member in members
-            for influence, unit in _waves(shape, weights[member], data, reading)
-            if reading.argument_size(unit) <= 2
-        ]
-        return Suggestions(_distinct(ranked, lesson, points[:, :256]))
 
-
-def wider_range(scaled: Array, rng: np.random.Generator) -> Tensor:
-    """Unlabelled points from a box twice as wide as the data's."""
-    low, high = scaled.min(axis=1, keepdims=True), scaled.max(axis=1, keepdims=True)
-    return with_ones((low + high) / 2 + (high - low) * rng.uniform(-1, 1, (len(scaled), 1024)))
+        origin, offer, ranked, starts = f"EQL÷ unit, round {round_number + 1}", known, [], []
+        for member in ensemble.members:
+            if member.error > 1 - LEAST_EXPLAINED:
+                continue
+            reading = Reading(ensemble.layers(member), inputs, known, lesson.vocabulary, points[:, :256], origin)
+            for depth, influences in enumerate(ensemble.influences(member)):
+                for row in range(recipe.units, 3 * recipe.units):
+                    if influences[row] > 0.01 and (unit := reading.wave(depth, row)):
+                        size = reading.argument_size(unit)
+                        if size <= (2 if lesson.is_dynamics else 8):
+                            ranked.append((influences[row] / size**2, unit))
+            if not (lesson.is_dynamics or on_residual):
+                scale, shift = ensemble.outputs.spread[0], ensemble.outputs.middle[0]
+                starts.append(reading.output(lesson.best.outputs[0], scale, shift))
+            offer = offer.joined(reading.formula)
+        units = [unit for _, unit in sorted(ranked, reverse=True)]
+        kept = distinct_waves(units, offer, lesson.best, lesson.vocabulary, points[:, :256])
+        return Suggestions(offer.restricted(map(argument, kept)), starts)
 
 
 def _tamed(target: Array) -> Array:
@@ -100,38 +118,20 @@ def _tamed(target: Array) -> Array:
     return target.clip(middle - reach, middle + reach)
 
 
-def _standardised(features: list[Monomial], columns: Columns) -> tuple[list[Polynomial], Array]:
-    """Features of unit deviation. Only one far from zero is centred, since a shift makes products dense."""
-    values = columns.stacked(features)
-    spread, middle = values.std(axis=1) + 1e-300, values.mean(axis=1)
-    middle = np.where(np.abs(middle) > 1.5 * spread, middle, 0.0)
-    inputs = [
-        {m: 1 / s, (): -c / s} if c else {m: 1 / s} for m, s, c in zip(features, spread.tolist(), middle.tolist())
-    ]
-    return inputs, (values - middle[:, None]) / spread[:, None]
+def _found_features(lesson: Lesson, known: Formula, rng: np.random.Generator) -> tuple[Formula, list[Monomial]]:
+    """Inputs on which a nested unit is a plain one: the innermost sinusoids found so far, and short products.
 
-
-def _waves(shape: Shape, weights: Tensor, data: Sample, reading: Reading) -> Iterator[tuple[float, int]]:
-    """The surviving sin and cos units, with how much the output moves with each one's argument."""
-    layers = shape.split(weights[None])
-    run = forward(layers, data.x[:, :512])
-    for depth, delta in enumerate(backward(layers, run, torch.ones_like(run.output))[:-1]):
-        influence = delta[0].square().mean(dim=1).sqrt()
-        for row in range(shape.units, 3 * shape.units):
-            if influence[row] > 0.01 and (unit := reading.wave(depth, row)):
-                yield float(influence[row]), unit
-
-
-def _distinct(ranked: list[tuple[float, Reading, int]], lesson: Lesson, points: Array) -> Formula:
-    """The most influential units, without repeats of each other or of those already in use."""
-    offer = Formula()
-    taken = [unit for unit in lesson.best.live_units if lesson.vocabulary.is_wave(unit)]
-    room = len(taken) + MOST_UNITS
-    for _, reading, unit in sorted(ranked, key=lambda entry: -entry[0]):
-        wider = offer.joined(reading.formula.restricted([argument(unit)]))
-        columns = Columns(wider.joined(lesson.best), points)
-        turns = columns.total(argument(unit)).std() > LEAST_TURN
-        if turns and len(taken) < room and not any(alignment(columns, unit, other) for other in taken):
-            offer = wider
-            taken.append(unit)
-    return offer
+    cos(a sin g) first shows as a sinusoid of 2g, so units at half the frequency are among them.
+    """
+    vocabulary, plain = lesson.vocabulary, [variable(column) for column in lesson.vocabulary.plain]
+    used = [factor for formula in (lesson.core, lesson.best) for _, monomial in formula.terms for factor in monomial]
+    inner = [f for f in dict.fromkeys(used) if f.kind != "variable" and not units_in(known.sums[argument(f.key)])]
+    inner = sorted(inner, key=lambda factor: len(known.sums[argument(factor.key)]) + 2 * rng.random())[:4]
+    halves = []
+    for unit in units_in([tuple(inner[:2])]):
+        half = vocabulary.new_unit()
+        known = known.with_unit(half, combine([(0.5, known.sums[argument(unit)])]), known.origins[unit])
+        halves += vocabulary.factors_of([half])
+    pairs = [times(pair) for pair in combinations_with_replacement([*plain, *inner[:2]], 2)]
+    chosen = [pairs[index] for index in rng.permutation(len(pairs))[:MOST_PAIRS]]
+    return known, [*((factor,) for factor in [*inner, *halves]), *chosen]

@@ -5,20 +5,13 @@ from functools import cache
 
 import numpy as np
 import sympy
-from torch import Tensor
 
 from eqlctl.arrays import Array
-from eqlctl.learn.eql.network import Shape
 from eqlctl.learn.formula import Factor, Formula, Polynomial, Slot, Vocabulary, argument, combine, multiply
 from eqlctl.learn.values import Columns
 
 _NEGLIGIBLE_ANGLE = 0.04  # radians, RMS
 _MAX_TERMS = 40
-
-
-def matrices(shape: Shape, weights: Tensor) -> list[Array]:
-    """The layers of one member."""
-    return [layer[0].double().numpy() for layer in shape.split(weights[None])]
 
 
 def to_sympy(layers: list[Array], inputs: Sequence[sympy.Expr]) -> list[sympy.Expr]:
@@ -71,14 +64,15 @@ class Reading:
         self._value(depth + 1, row)
         return self.waves.get((depth, row))
 
-    def output(self, key: int, scale: float) -> Formula:
-        """The network's single output, times `scale`, as output `key` of a formula."""
+    def output(self, key: int, scale: float, shift: float) -> Formula:
+        """The network's single output, times `scale` plus `shift`, as output `key` of a formula."""
         above, below = (self._linear(len(self._layers) - 1, row) for row in (0, 1))
         above, below = self._trimmed(above, 0.005), self._trimmed(below, 0.01)
+        above = combine([(scale, above), (shift, below)]) if shift else combine([(scale, above)])
         # Without a leading constant the denominator cannot be written as 1 + D.
         lead = below.get(()) or float(np.mean(self._columns.weighted(below))) or 1.0
         slots = Slot("numerator", key), Slot("denominator", key)
-        constants = {(slots[0], m): c * scale / lead for m, c in above.items()}
+        constants = {(slots[0], m): c / lead for m, c in above.items()}
         constants |= {(slots[1], m): c / lead for m, c in below.items() if m}
         return self.formula.with_output(key).changed(constants).restricted(slots)
 

@@ -1,14 +1,13 @@
 """Training an ensemble in the paper's three phases: free, under L1, and with small weights held at zero."""
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from eqlctl.arrays import Array
-from eqlctl.learn.eql.network import Shape, backward, forward, initial_weights, with_ones
+from eqlctl.learn.eql.network import Shape, backward, forward
 
 L1_BEGINS, L1_ENDS = 0.25, 0.95
 SMALL_WEIGHT = 1e-3
@@ -29,6 +28,16 @@ class Recipe:
     rate: float = 0.02
     strengths: tuple[float, float] = (1e-4, 1e-2)
     units: int = 10
+    screened: int = 0  # how many random arguments are tried as starts for sinusoids
+    sharpened: int = 0  # how many of the best members go on to second-order steps
+    sharpening_steps: int = 50
+
+    def scaled(self, share: float) -> "Recipe":
+        """The same recipe with this share of every kind of step."""
+        counts: dict[str, Any] = {
+            name: round(share * getattr(self, name)) for name in ("steps", "screened", "sharpening_steps")
+        }
+        return replace(self, **counts)
 
 
 class Sample(NamedTuple):
@@ -36,10 +45,6 @@ class Sample(NamedTuple):
 
     x: Tensor
     y: Tensor
-
-
-def as_sample(points: Array, targets: Array) -> Sample:
-    return Sample(with_ones(points), torch.tensor(targets, dtype=torch.float32))
 
 
 def squared_errors(shape: Shape, weights: Tensor, data: Sample) -> Tensor:
@@ -55,22 +60,19 @@ def threshold_at(progress: float, depth: int) -> float:
 
 @torch.inference_mode()
 def train(
-    shape: Shape,
-    recipe: Recipe,
-    data: Sample,
-    unlabelled: Tensor,
-    rng: np.random.Generator,
-    weights: Tensor | None = None,
+    shape: Shape, recipe: Recipe, weights: Tensor, data: Sample, unlabelled: Tensor, rng: np.random.Generator
 ) -> Tensor:
     """The weights (survivors, size) after minimising mean squared error + λ·L1 + mean max(θ - b, 0).
 
     Every 50th step uses `unlabelled` points from a wider range instead, and penalises only small denominators
     and large outputs there.
     """
-    weights = initial_weights(shape, recipe.members, rng) if weights is None else weights.clone()
+    weights = weights.clone()
     strengths = torch.tensor(np.geomspace(*recipe.strengths, len(weights)), dtype=torch.float32)[:, None]
     pull = strengths * torch.where(shape.is_bias(), 0.0, 1.0)
     mean, square, alive = torch.zeros_like(weights), torch.zeros_like(weights), torch.ones_like(weights)
+    # Division is a hazard where none is needed, so two members in every four keep a constant denominator.
+    shape.split(alive)[-1][torch.arange(len(weights)) % 4 > 1, shape.outputs :, :-1] = 0
     layers, check = shape.split(weights), Sample(data.x[:, :512], data.y[:, :512])
     culls = {int(share * recipe.steps) for share in _CULL_AT}
     for step in range(recipe.steps):
@@ -100,9 +102,8 @@ def train(
         rate = recipe.rate * min(1.0, 0.1 + 20 * progress, 2.5 * (1.02 - progress))
         pace = square.sqrt().add_(1e-4).reciprocal_().mul_(rate)
         weights.addcmul_(mean, pace, value=-1)
-        if progress >= L1_ENDS:
-            weights.mul_(alive)
-        elif progress >= L1_BEGINS:
+        weights.mul_(alive)
+        if L1_BEGINS <= progress < L1_ENDS:
             shrink = pace.mul_(pull)
             weights.sub_(torch.minimum(weights.abs(), shrink).copysign_(weights))
     return weights[squared_errors(shape, weights, check).isfinite()]

@@ -1,0 +1,141 @@
+"""PySINDy and Operon, set up as their documentation advises, with each setting chosen on held-out rows."""
+
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from itertools import combinations_with_replacement, product
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+
+from eqlctl import Trial
+from eqlctl.arrays import Array
+
+Predictor = Callable[[Array], Array]
+THRESHOLDS = (0.3, 0.1, 0.03, 0.01, 0.003, 0.001)
+
+
+def best_of(candidates: Iterable[Predictor], x: Array, y: Array, seconds: float) -> Predictor:
+    """The candidate with the least held-out error among those fitted within the time."""
+    deadline, scored = perf_counter() + seconds, []
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("ignore")
+        for predictor in candidates:
+            scored.append((np.nan_to_num(np.mean((predictor(x) - y) ** 2), nan=np.inf), predictor))
+            if perf_counter() > deadline:
+                break
+    return min(scored, key=lambda entry: entry[0])[1]
+
+
+def operon(x: Array, y: Array, seconds: float, seed: int) -> Predictor:
+    """One search for each output, sharing the time."""
+    from pyoperon.sklearn import SymbolicRegressor
+
+    fits = [
+        SymbolicRegressor(
+            allowed_symbols="add,sub,mul,div,sin,cos,constant,variable",
+            objectives=["r2", "length"],
+            optimizer_iterations=5,
+            max_length=40,
+            generations=10**6,
+            max_evaluations=10**9,
+            max_time=max(1, round(seconds / y.shape[1])),
+            model_selection_criterion="bayesian_information_criterion",
+            n_threads=1,
+            random_state=seed,
+        ).fit(np.asfortranarray(x[:2000]), np.ascontiguousarray(column[:2000]))
+        for column in y.T
+    ]
+    return lambda points: np.column_stack([fit.predict(np.asfortranarray(points)) for fit in fits])
+
+
+def sindy_table(x: Array, y: Array, seconds: float) -> Predictor:
+    """STLSQ on polynomials times Fourier features of one to six cycles."""
+    import pysindy as ps
+
+    cut = len(x) // 10
+
+    def candidates() -> Iterator[Predictor]:
+        for (degree, cycles), threshold in product([(3, 0), (1, 3), (3, 3), (2, 7)], THRESHOLDS[:4]):
+            library = ps.PolynomialLibrary(degree)
+            if cycles:
+                library = library + ps.PolynomialLibrary(min(degree, 2)) * ps.FourierLibrary(cycles)
+            weights = ps.STLSQ(threshold).fit(np.asarray(library.fit_transform(x[cut:])), y[cut:]).coef_
+            yield _linear(lambda points, library=library: np.asarray(library.transform(points)), weights)  # type: ignore[misc]
+
+    return best_of(candidates(), x[:cut], y[:cut], seconds)
+
+
+def _linear(columns: Predictor, weights: Array) -> Predictor:
+    return lambda points: columns(points) @ weights.T
+
+
+def cart_factors(points: Array) -> Array:
+    """x, x_dot, theta_dot, force, sin and cos: the peers are told which state is the angle, as we are."""
+    return np.column_stack([points[:, [0, 2, 3, 4]], np.sin(points[:, 1]), np.cos(points[:, 1])])
+
+
+def _cart_terms(degree: int) -> list[tuple[int, ...]]:
+    return [m for size in range(degree + 1) for m in combinations_with_replacement(range(6), size) if m.count(4) < 2]
+
+
+def _products(points: Array, terms: list[tuple[int, ...]]) -> Array:
+    factors = cart_factors(points)
+    return np.column_stack([factors[:, list(term)].prod(axis=1) for term in terms])
+
+
+def cart_stretches(trials: list[Trial]) -> list[tuple[Array, Array]]:
+    """(midpoint states and force, accelerations) of each stretch clear of the stops, which peers cannot find."""
+    from eqlctl.arrays import stretches
+
+    found = []
+    for trial in trials:
+        states, clear = trial.unwrapped_states(), np.abs(trial.states[:, 0]) < 2.25
+        points = np.hstack([(states[1:] + states[:-1]) / 2, trial.inputs])
+        rates = np.diff(states[:, 2:], axis=0) / np.diff(trial.time)[:, None]
+        found += [(points[a:b], rates[a:b]) for a, b in stretches(clear[1:] & clear[:-1]) if b - a >= 25]
+    return found
+
+
+def sindy_cart(trials: list[Trial], variant: str, seconds: float) -> Predictor:
+    """Accelerations from (state, force) by "plain", "weak" or "implicit" (SINDy-PI) regression."""
+    import pysindy as ps
+
+    pieces, terms = cart_stretches(trials), _cart_terms(4)
+    x, y = (np.vstack(part) for part in zip(*pieces))
+    tested = np.arange(len(x)) // 40 % 5 == 2
+
+    def plain() -> Iterator[Predictor]:
+        columns, rates = _products(x[~tested], terms), y[~tested]
+        for threshold in THRESHOLDS:
+            yield _linear(lambda points: _products(points, terms), ps.STLSQ(threshold).fit(columns, rates).coef_)
+
+    def weak() -> Iterator[Predictor]:
+        blocks: list[Any] = []
+        for points, rates in pieces:
+            time = 0.02 * np.arange(len(points))
+            library = ps.WeakPDELibrary(ps.IdentityLibrary(), spatiotemporal_grid=time, K=len(time), H_xt=0.15)
+            features = ps.AxesArray(_products(points, terms), {"ax_time": 0, "ax_coord": 1})
+            speeds = ps.AxesArray(points[:, 2:4], {"ax_time": 0, "ax_coord": 1})
+            blocks.append((library.fit_transform([features])[0], library.convert_u_dot_integral(speeds), rates))
+        columns, rates = (np.vstack([np.asarray(block[part]) for block in blocks]) for part in (0, 1))
+        for threshold in THRESHOLDS:
+            yield _linear(
+                lambda points: _products(points, terms), ps.STLSQ(threshold, alpha=1e-4).fit(columns, rates).coef_
+            )
+
+    def implicit(column: int) -> Iterator[Predictor]:
+        # SINDy-PI's method: each term that holds the acceleration takes a turn as the left-hand side.
+        below = [(), (5,), (4,), (5, 5), (4, 5)]
+        columns = np.hstack([_products(x, terms), -y[:, [column]] * _products(x, below)])[~tested]
+        for threshold, left in product(THRESHOLDS, range(len(terms), columns.shape[1])):
+            fitted = ps.STLSQ(threshold).fit(np.delete(columns, left, axis=1), -columns[:, left]).coef_[0]
+            weights = np.split(np.insert(fitted, left, 1.0), [len(terms)])
+            yield lambda points, w=weights: (_products(points, terms) @ w[0] / (_products(points, below) @ w[1]))[
+                :, None
+            ]  # type: ignore[misc]
+
+    if variant == "implicit":
+        each = [best_of(implicit(column), x[tested], y[tested][:, [column]], seconds / 2) for column in range(2)]
+        return lambda points: np.hstack([predictor(points) for predictor in each])
+    return best_of(plain() if variant == "plain" else weak(), x[tested], y[tested], seconds)

@@ -1,0 +1,102 @@
+"""The EQL÷ paper's regression tasks: the full learner, its ablations and the peers, on the same data."""
+
+import tracemalloc
+from time import perf_counter
+from typing import Any
+
+import formulas
+import gymnasium as gym
+import harness
+import measures
+import numpy as np
+import peers
+
+import eqlctl
+from eqlctl.experiments.grid import grid
+from eqlctl.learn.estimator import SymbolicRegressor
+from eqlctl.learn.tables import regress
+
+EASY = ["division", "F-1", "F-2", "F-3"]
+HARD = ["F-4", "cart", "arm"]
+
+
+class SparseFitAlone(SymbolicRegressor):
+    """The same search, with no unit from any network."""
+
+    def __init__(self, random_state: int) -> None:
+        self.budget, self.random_state = 1e-3, random_state
+
+    def _learn(self, data: Any, names: Any, outputs: Any, rng: Any) -> Any:
+        return regress(data, eqlctl.EQL(training=0), names, outputs, self.budget, rng)
+
+
+def fitted(regressor: Any, data: formulas.Data) -> tuple[float, float]:
+    began = perf_counter()
+    regressor.fit(data.x, data.y)
+    return formulas.rms(regressor.predict(data.test_x), data.test_y), perf_counter() - began
+
+
+def full(task: str, seed: int) -> dict[str, Any]:
+    """The peers then get as long as our fit took, and at least 5 s."""
+    data, regressor = formulas.sample(task, seed), eqlctl.EQLRegressor(random_state=seed)
+    error, seconds = fitted(regressor, data)
+    result: dict[str, Any] = {"RMS": error, "≤ 0.012": error <= 0.012, "s": seconds}
+    if task in [*EASY, "F-4"]:
+        result["true formula"] = formulas.skeleton(regressor.sympy()[0]) == formulas.skeleton(formulas.TASKS[task][0])
+    result["sparse fit alone"] = fitted(SparseFitAlone(seed), data)[0]
+    if seed < harness.FIRST_SEED + 3:
+        allowed = max(5.0, seconds)
+        for name, peer in (
+            ("PySINDy", peers.sindy_table(data.x, data.y, allowed)),
+            ("Operon", peers.operon(data.x, data.y, allowed, seed)),
+        ):
+            result[name] = formulas.rms(peer(data.test_x), data.test_y)
+    return result | {"equation": str(regressor)}
+
+
+def alone(task: str, seed: int) -> dict[str, Any]:
+    error, seconds = fitted(eqlctl.EQLRegressor(refine=False, random_state=seed), formulas.sample(task, seed))
+    return {"RMS": error, "s": seconds}
+
+
+def random_network(seed: int) -> dict[str, Any]:
+    data = formulas.sample("random", seed)
+    error, seconds = fitted(eqlctl.EQLRegressor(random_state=seed), data)
+    return {
+        "within 1%": bool(error <= 0.01 * data.test_y.std()),
+        "RMS / deviation": error / data.test_y.std(),
+        "s": seconds,
+    }
+
+
+def scaling(rows: int) -> dict[str, Any]:
+    data = formulas.sample("F-2", harness.FIRST_SEED, rows)
+    error, seconds = fitted(eqlctl.EQLRegressor(random_state=0), data)
+    tracemalloc.start()
+    fitted(eqlctl.EQLRegressor(random_state=0), data)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return {"RMS": error, "s": seconds, "peak MB of arrays": peak / 1e6}
+
+
+def dynamics(noise: float, seed: int) -> dict[str, Any]:
+    env = gym.make(measures.STANDARD, sensor_noise=noise)
+    trials, truth = eqlctl.collect(env, seed=seed), measures.true_model(env)
+    result = {"eqlctl": measures.extrapolation_error(eqlctl.identify(trials, seed=seed), truth)}
+    x, y = (np.vstack(part) for part in zip(*peers.cart_stretches(trials)))
+    evolved = peers.operon(peers.cart_factors(x), y, 6, seed)
+    rivals = {f"PySINDy {kind}": peers.sindy_cart(trials, kind, 6) for kind in ("plain", "weak", "implicit")}
+    for name, predictor in (rivals | {"Operon": lambda points: evolved(peers.cart_factors(points))}).items():
+        result[name] = measures.acceleration_error(predictor, truth)
+    return result
+
+
+if __name__ == "__main__":
+    parts: dict[str, tuple[Any, Any]] = {
+        "full": (full, grid(task=EASY, seed=harness.seeds(10)) + grid(task=HARD, seed=harness.seeds(10))),
+        "random": (random_network, grid(seed=range(16))),
+        "alone": (alone, grid(task=EASY, seed=harness.seeds(10)) + grid(task=HARD, seed=harness.seeds(3))),
+        "scaling": (scaling, grid(rows=[1000, 10_000, 100_000, 1_000_000])),
+        "dynamics": (dynamics, grid(noise=[0.0, 0.01, 0.03], seed=harness.seeds(5))),
+    }
+    harness.main(__doc__, parts)

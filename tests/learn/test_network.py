@@ -1,0 +1,56 @@
+import numpy as np
+import pytest
+import sympy
+import torch
+
+from eqlctl.learn.eql.network import Shape, backward, forward, initial_weights, with_ones
+from eqlctl.learn.eql.readout import to_sympy
+from eqlctl.learn.eql.training import Recipe, Sample, threshold_at, train
+from eqlctl.learn.tables import select
+
+POINTS = np.random.default_rng(0).uniform(-1, 1, (2, 200))
+DATA = Sample(with_ones(POINTS), torch.tensor(np.sin(2 * POINTS[:1]) / (1 + POINTS[1] ** 2), dtype=torch.float32))
+
+
+@pytest.mark.parametrize("depth", [1, 2, 3])
+def test_written_out_gradient_equals_autograd(depth):
+    shape = Shape(inputs=2, outputs=2, depth=depth, units=3)
+    weights = initial_weights(shape, 4, np.random.default_rng(0)).double().requires_grad_()
+    run = forward(shape.split(weights), DATA.x.double(), threshold=1.5)
+    assert 0 < (run.inverse == 0).float().mean() < 1
+    (run.output.square().sum() + (1.5 - run.denominator).relu().sum()).backward()
+    deltas = backward(shape.split(weights), run, 2 * run.output, (run.denominator < 1.5) * -1.0)
+    by_hand = torch.cat([(delta @ inputs.mT).flatten(1) for delta, inputs in zip(deltas, run.inputs)], dim=1)
+    torch.testing.assert_close(by_hand, weights.grad)
+
+
+def test_read_out_equals_the_network():
+    shape = Shape(inputs=2, outputs=2, depth=2, units=2)
+    layers = shape.split(initial_weights(shape, 1, np.random.default_rng(0)))
+    symbols = sympy.symbols("a b")
+    written = sympy.lambdify(symbols, to_sympy([layer[0].numpy() for layer in layers], symbols))
+    np.testing.assert_allclose(written(*POINTS), forward(layers, DATA.x).output[0], atol=1e-5)
+
+
+def test_member_that_goes_nan_is_dropped_and_harms_no_other():
+    shape, recipe = Shape(2, 1, 1), Recipe(members=4, steps=200)
+    weights = initial_weights(shape, 4, np.random.default_rng(0))
+    poisoned = weights.clone()
+    poisoned[1, 0] = torch.nan
+    sound, rest = (train(shape, recipe, each, DATA, DATA.x, np.random.default_rng(0)) for each in (weights, poisoned))
+    torch.testing.assert_close(rest, sound[[0, 2, 3]])
+
+
+def test_stronger_l1_leaves_fewer_weights():
+    shape, recipe = Shape(2, 1, 1), Recipe(members=2, steps=500, strengths=(1e-7, 1e-2))
+    start = initial_weights(shape, 1, np.random.default_rng(0)).repeat(2, 1)
+    weak, strong = train(shape, recipe, start, DATA, DATA.x, np.random.default_rng(0)).count_nonzero(dim=1)
+    assert strong < weak / 3
+
+
+def test_threshold_follows_the_papers_schedule():
+    assert threshold_at(0, 2) == 1 and threshold_at(1, 2) == pytest.approx(20_001**-0.5)
+
+
+def test_selection_balances_both_quantities_and_never_picks_nan():
+    assert select([np.nan, 0.01, 0.012, 0.5], [1, 30, 6, 2]) == 2
