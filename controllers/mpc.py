@@ -75,14 +75,15 @@ class MPC:
         self.sizes = dict(zip(model.signals.variables, scales.size.tolist()))
         point = np.array([wanted.get(name, value) for name, value in zip(model.signals.variables, scales.middle)])
         require_no_poles(model, scales, point)
-        self._task = task = Task(model, scales, cost, rate_weights or {}, point)
+        self.task = task = Task(model, scales, cost, rate_weights or {}, point)
         self._sensors = model.signals.sensors if observes is None else Sensors(as_names(observes))
-        self._estimator = Buffered(estimator(task, self._sensors, model.delay if delay is None else delay))
-        self._kernels = Kernels(task)
-        self._planner = Planner(self._kernels, _horizons(task, horizon))
+        self.estimator = estimator(task, self._sensors, max(0.0, model.delay) if delay is None else delay)
+        self._estimator = Buffered(self.estimator)
+        self.kernels = Kernels(task)
+        self._planner = Planner(self.kernels, _horizons(task, horizon))
         self._ipopt = Ipopt(task) if solver == "ipopt" else None
         self._search_budget = round(SEARCH_STAGES_PER_SECOND * min(model.dt, 0.05))
-        self._goal = Goal(task, weights or {})
+        self.goal = Goal(task, weights or {})
         data = np.zeros((self._planner.horizons[-1] + 1, task.symbols[2].numel()))
         self._situation = Situation(self._estimator.outputs[1][0], data, np.zeros(0))
         self._steps = 0
@@ -92,22 +93,22 @@ class MPC:
     @property
     def target(self) -> Target:
         """Assign a new mapping to change it; nothing is rebuilt."""
-        return MappingProxyType(self._goal.target)
+        return MappingProxyType(self.goal.target)
 
     @target.setter
     def target(self, target: Target) -> None:
-        self._goal.aim(target, self._steps * self.model.dt)
-        self._situation.lqr = self._goal.lqr
+        self.goal.aim(target, self._steps * self.model.dt)
+        self._situation.lqr = self.goal.lqr
         self._references: Array | None = None
         self._planner.restart()
 
     def reset(self) -> None:
         """Forget the estimate and the plan, as at the start of an episode."""
         memory, _, last_input = self._estimator.inputs
-        memory[:], last_input[:] = 0, np.clip(0, self._task.low, self._task.high)
+        memory[:], last_input[:] = 0, np.clip(0, self.task.low, self.task.high)
         self._plan: Plan | None = None
         self._steps = self._phase = 0
-        self.target = self._goal.target
+        self.target = self.goal.target
         self.last: Step | None = None
 
     def __call__(self, observation: Any) -> Any:
@@ -119,7 +120,7 @@ class MPC:
         entries[0] = values
         self._estimator.run()
         memory[:], _, offsets, faults = self._estimator.outputs
-        shift = self._phase == self._task.stride
+        shift = self._phase == self.task.stride
         self._phase *= not shift
         self._describe_stages(offsets[0], shift)
 
@@ -132,17 +133,24 @@ class MPC:
             states, inputs = self._plan.states, self._plan.inputs
             self._phase += 1
         self._steps += 1
-        action = self.model.signals.action(inputs[0], self._task.action_bounds)
+        action = self.model.signals.action(inputs[0], self.task.action_bounds)
         last_input[0] = self.model.signals.inputs_of(action)
         status = "bad_observation" if faults[0, 0] else self._status()
         self.last = Step(
-            status, states[:, : self._task.states].copy(), inputs.copy(), perf_counter() - began, iterations
+            status, states[:, : self.task.states].copy(), inputs.copy(), perf_counter() - began, iterations
         )
         return action
 
+    def first_plan(self, state: Array) -> Plan:
+        """The plan that a first call would make from `state`. This resets the controller."""
+        self.reset()
+        self._situation.start[:] = np.append(state, self._estimator.inputs[2][0, self.task.remembered])
+        self._describe_stages(np.zeros(len(state)), shift=False)
+        return self._planner.first_plan(self._situation)
+
     def _describe_stages(self, offsets: Array, shift: bool) -> None:
         """Stages keep their places in time, so the first one shrinks and a converged plan stays converged."""
-        task, goal, data = self._task, self._goal, self._situation.data
+        task, goal, data = self.task, self.goal, self._situation.data
         count = task.states + task.inputs
         if self._references is None or (shift and goal.is_moving):
             times = (self._steps - self._phase) * self.model.dt + task.seconds * np.arange(len(data))
@@ -167,7 +175,7 @@ class MPC:
                     break
             if plan.arrives:
                 plan = planner.settle(plan, situation, shift)
-            elif self._goal.is_holdable:
+            elif self.goal.is_holdable:
                 plan = planner.challenge(plan, situation, shift, self._search_budget)
         if self._ipopt:
             self._ipopt.polish(plan, situation)
@@ -180,7 +188,7 @@ class MPC:
             return "diverged"
         if plan.is_outside:
             return "outside_limits"
-        if not self._goal.is_holdable or (self._planner.is_exhausted and not plan.arrives):
+        if not self.goal.is_holdable or (self._planner.is_exhausted and not plan.arrives):
             return "unreachable"
         return "ok" if plan.arrives else "replanning"
 

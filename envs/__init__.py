@@ -3,3 +3,6 @@
 import gymnasium as gym
 
 gym.register("eqlctl/CartPendulum-v0", "eqlctl.envs.cart_pendulum:CartPendulum", max_episode_steps=1000)
+gym.register("eqlctl/CartDoublePendulum-v0", "eqlctl.envs.chains:CartDoublePendulum", max_episode_steps=1000)
+gym.register("eqlctl/Acrobot-v0", "eqlctl.envs.chains:Acrobot", max_episode_steps=1000)
+gym.register("eqlctl/Furuta-v0", "eqlctl.envs.furuta:Furuta", max_episode_steps=1000)

@@ -1,6 +1,6 @@
 """A pole on a cart."""
 
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
 import mujoco
 import numpy as np
@@ -35,7 +35,6 @@ class CartPendulum(Plant):
     angles = ("theta",)
     input_names = ("force",)
     rest = (0.0, np.pi, 0.0, 0.0)
-    target: ClassVar = {"x": 0.0, "theta": 0.0}
 
     def __init__(
         self,
@@ -71,7 +70,6 @@ class CartPendulum(Plant):
         )
         self._springs, self._bumps = (spring, cubic_spring), bumps
         super().__init__("cart_pendulum.xml", self._values, [max_force], **options)
-        self.limits = {"x": (-rail * 11 / 12, rail * 11 / 12)}
         self.view = View(2 * rail + 0.6, 2.2 * pole_length + 2 * rail * abs(np.sin(tilt)))
 
     def true_equations(self) -> dict[str, "sympy.Expr"]:

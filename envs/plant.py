@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Mapping, Sequence
 from importlib.resources import files
 from string import Template
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
 import mujoco
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 # Sensor noise of 100%, as (position, rate) deviations.
 SLIDE_NOISE, HINGE_NOISE = (1.0, 2.0), (1.0, 3.0)
+USABLE_TRAVEL = 11 / 12  # of the way to each end stop
 
 
 class Plant(gym.Env[Array, Array], ABC):
@@ -34,19 +35,17 @@ class Plant(gym.Env[Array, Array], ABC):
     """
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 50}  # noqa: RUF012
-    observes: ClassVar[tuple[str, ...]]
-    angles: ClassVar[tuple[str, ...]]
-    input_names: ClassVar[tuple[str, ...]]
-    rest: ClassVar[tuple[float, ...]]
-    target: ClassVar[dict[str, float]]
-    run_seconds: ClassVar[float] = 10.0
-    limits: dict[str, tuple[float, float]]
+    observes: tuple[str, ...]
+    angles: tuple[str, ...]
+    input_names: tuple[str, ...]
+    rest: tuple[float, ...]
+    run_seconds = 10.0  # of a swing-up and balance
     view: View
 
     def __init__(
         self,
         asset: str,
-        values: Mapping[str, float],
+        values: Mapping[str, float | str],
         max_inputs: Sequence[float],
         *,
         dt: float = 0.02,
@@ -60,7 +59,10 @@ class Plant(gym.Env[Array, Array], ABC):
         require_not_negative(start_noise=start_noise, sensor_noise=sensor_noise, action_delay=action_delay)
         require_known([render_mode] if render_mode else [], ["rgb_array"], "render mode")
         template = Template((files("eqlctl.envs") / "assets" / asset).read_text())
-        numbers = {name: repr(float(value)) for name, value in {**values, "timestep": timestep}.items()}
+        numbers = {
+            name: value if isinstance(value, str) else repr(float(value))
+            for name, value in {**values, "timestep": timestep}.items()
+        }
         self.model = mujoco.MjModel.from_xml_string(template.substitute(numbers))
         self.data = mujoco.MjData(self.model)
         self.dt, self.render_mode = dt, render_mode
@@ -72,6 +74,13 @@ class Plant(gym.Env[Array, Array], ABC):
         scales = [HINGE_NOISE if hinge else SLIDE_NOISE for hinge in self._is_angle[: self.model.nq]]
         self._sensor_noise = sensor_noise * np.transpose(scales).ravel()
         self._start_noise = start_noise
+        joints = self.observes[: self.model.nq]
+        self.target = dict.fromkeys(joints, 0.0)
+        self.limits = {
+            name: tuple((USABLE_TRAVEL * self.model.jnt_range[joint]).tolist())
+            for joint, name in enumerate(joints)
+            if self.model.jnt_limited[joint]
+        }
         self._max_inputs = np.array(max_inputs, dtype=np.float32)
         self.action_space = gym.spaces.Box(-self._max_inputs, self._max_inputs)
         self.observation_space = gym.spaces.Box(-np.inf, np.inf, (len(self.observes),), np.float64)

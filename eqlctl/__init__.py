@@ -11,12 +11,15 @@ import eqlctl.envs  # noqa: F401
 from eqlctl.errors import EqlctlError
 
 if TYPE_CHECKING:
+    from eqlctl.controllers.c_export import export_c
     from eqlctl.controllers.mpc import MPC
     from eqlctl.controllers.shooting import RandomShooting
     from eqlctl.data.collection import collect
+    from eqlctl.data.logs import read_logs
     from eqlctl.data.signals import Signals
     from eqlctl.data.storage import load_trials, save_trials
     from eqlctl.data.trial import Trial
+    from eqlctl.envs.model_env import ModelEnv, ModelVectorEnv
     from eqlctl.learn.dynamics import identify
     from eqlctl.learn.eql.learner import EQL
     from eqlctl.learn.eql.regressor import EQLRegressor
@@ -32,17 +35,25 @@ __all__ = [
     "EqlctlError",
     "LSTMRegressor",
     "Model",
+    "ModelEnv",
+    "ModelVectorEnv",
     "RandomShooting",
     "Signals",
     "Trial",
     "collect",
+    "export_c",
     "identify",
     "load",
     "load_trials",
+    "read_logs",
     "save_trials",
 ]
 
 _HOMES = {
+    "read_logs": "data.logs",
+    "ModelVectorEnv": "envs.model_env",
+    "ModelEnv": "envs.model_env",
+    "export_c": "controllers.c_export",
     "RandomShooting": "controllers.shooting",
     "LSTMRegressor": "learn.lstm.regressor",
     "LSTM": "learn.lstm.learner",
@@ -61,6 +72,8 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
+    if name == "testing":
+        return import_module("eqlctl.testing")
     if name not in _HOMES:
         raise AttributeError(f"module 'eqlctl' has no attribute {name!r}")
     return getattr(import_module(f"eqlctl.{_HOMES[name]}"), name)

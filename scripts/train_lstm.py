@@ -4,17 +4,15 @@ import argparse
 import logging
 from pathlib import Path
 
-import torch
 from joblib import Parallel, delayed
-from threadpoolctl import threadpool_limits
 
 from eqlctl.learn.lstm.training import STEPS, pretrain
+from eqlctl.learn.threads import one_quiet_thread
 
 
 def train_one(name: str, folder: Path, seed: int, share: float) -> None:
     logging.basicConfig(level=logging.INFO, format="%(asctime)s %(message)s", datefmt="%X")
-    torch.set_num_threads(1)
-    with threadpool_limits(1):
+    with one_quiet_thread():
         pretrain(name, folder, seed=seed, steps=round(share * STEPS[name]))
 
 

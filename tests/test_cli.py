@@ -9,7 +9,7 @@ def test_swingup_prints_and_saves_everything(cli, tmp_path):
     assert (code, errors) == (0, [])
     assert all(part in output for part in ("theta_dot' = ", "24.525*sin(theta)", "Success", "identify"))
     assert eqlctl.load(tmp_path / "model.json").score(eqlctl.load_trials(tmp_path / "trials.npz")).error < 1e-6
-    with Image.open(tmp_path / "swingup.gif") as animation, Image.open(tmp_path / "swingup.png") as plot:
+    with Image.open(tmp_path / "run.gif") as animation, Image.open(tmp_path / "run.png") as plot:
         assert animation.n_frames > 50 and plot.width > 500
 
 

@@ -6,7 +6,9 @@ from collections.abc import Sequence
 
 import typer
 
-from eqlctl.cli.env_commands import collect, swingup
+from eqlctl.cli.env_commands import collect, control, swingup
+from eqlctl.cli.file_commands import check, export, fit
+from eqlctl.cli.sweep_command import sweep
 from eqlctl.errors import EqlctlError
 
 app = typer.Typer(
@@ -16,7 +18,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     pretty_exceptions_enable=False,
 )
-for command in (swingup, collect):
+for command in (swingup, collect, fit, check, control, export, sweep):
     app.command()(command)
 
 

@@ -6,7 +6,6 @@ from typing import Annotated
 import typer
 
 from eqlctl.cli import options
-from eqlctl.files import write_bytes
 
 
 def swingup(
@@ -24,7 +23,6 @@ def swingup(
     limits: options.Limits = None,
 ) -> None:
     """Take random trials, learn the equations, then swing up and balance with them."""
-    from eqlctl.experiments.making import make_env
     from eqlctl.experiments.swingup import SwingUp, stage, swing_up
 
     job = SwingUp(
@@ -43,13 +41,10 @@ def swingup(
     result = swing_up(job, out)
     print(f"\n{result.model}\n\n{result.outcome.summary}")
     if out:
-        from eqlctl.report.animation import to_gif
-        from eqlctl.report.plots import closed_loop, to_png
+        from eqlctl.report.page import write_run
 
-        with stage("pictures", f"Drawing into {out}", result.stage_seconds), make_env(env, job.env_arguments) as made:
-            write_bytes(out / "swingup.png", to_png(closed_loop(result.outcome)))
-            picture = getattr(made.unwrapped, "picture", None) if job.observes is None else None
-            write_bytes(out / "swingup.gif", to_gif(result.outcome.episode, picture))
+        with stage("report", f"Drawing into {out}", result.stage_seconds):
+            write_run(out, result.model, result.trials, result.outcome)
     print("Time:", ", ".join(f"{name} {seconds:.1f} s" for name, seconds in result.stage_seconds.items()))
     raise typer.Exit(0 if result.outcome.succeeded else 1)
 
@@ -64,6 +59,7 @@ def collect(
     observes: options.Observes = None,
     angles: options.Angles = None,
     dt: options.Step = None,
+    action_values: options.ActionValues = None,
 ) -> None:
     """Record random trials from an env."""
     import eqlctl
@@ -78,6 +74,45 @@ def collect(
             observes=options.observed(observes),
             angles=options.names(angles),
             dt=dt,
+            action_values=options.number_list(action_values, "--action-values") or None,
         )
     eqlctl.save_trials(collected, out)
     print(f"Wrote {len(collected)} trials, {sum(trial.seconds for trial in collected):.3g} s in all, to {out}")
+
+
+def control(
+    model: options.ModelFile,
+    env: options.Env,
+    target: options.Target,
+    limits: options.Limits = None,
+    seconds: Annotated[float, typer.Option(help="The most seconds to run.")] = 10.0,
+    tolerance: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=VALUE,...", help="Judge only these states, each to this distance.")
+    ] = None,
+    seed: options.Seed = 0,
+    env_arg: options.EnvArguments = None,
+    observes: options.Observes = None,
+    out: Annotated[Path | None, typer.Option(help="A folder for the pictures and the report.")] = None,
+) -> None:
+    """Drive an env to a target with a saved model."""
+    import eqlctl
+    from eqlctl.experiments.control import control as run
+    from eqlctl.experiments.making import fitted_to, make_env
+
+    loaded = eqlctl.load(model)
+    with make_env(env, options.env_arguments(env_arg)) as made:
+        outcome = run(
+            fitted_to(made, loaded, options.observed(observes)),
+            made,
+            target=options.numbers(target, "--target"),
+            limits=options.ranges(limits, "--limits"),
+            seconds=seconds,
+            seed=seed,
+            tolerances=options.numbers(tolerance, "--tolerance") or None,
+        )
+    print(f"{outcome.summary} Return: {outcome.episode.reward:.6g}.")
+    if out:
+        from eqlctl.report.page import write_run
+
+        write_run(out, loaded, [], outcome)
+    raise typer.Exit(0 if outcome.succeeded else 1)

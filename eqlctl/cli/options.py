@@ -2,14 +2,19 @@
 
 import json
 import math
+from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 
 from eqlctl.errors import EqlctlError
 
 STANDARD_ENV = "eqlctl/CartPendulum-v0"
 
+ModelFile = Annotated[Path, Argument(metavar="MODEL", help="A model file.")]
+ActionValues = Annotated[
+    str | None, Option(metavar="VALUES", help="For discrete actions, the input that each stands for.")
+]
 Env = Annotated[str, Option(help="A Gymnasium id, or module:Id to import the module that registers it.")]
 EnvArguments = Annotated[
     list[str] | None, Option("--env-arg", metavar="NAME=VALUE", help="An argument of the env. Repeatable.")
@@ -33,6 +38,10 @@ def names(text: str | None) -> list[str]:
 
 def observed(text: str | None) -> list[str | None] | None:
     return [None if name in ("", "_", "None") else name for name in names(text)] or None
+
+
+def number_list(text: str | None, option: str) -> list[float]:
+    return [_number(item, option) for item in names(text)]
 
 
 def numbers(texts: list[str] | None, option: str) -> dict[str, float]:

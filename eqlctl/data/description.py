@@ -1,12 +1,15 @@
 """From a Gymnasium env and what the user declares to `Signals`."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-from eqlctl.data.signals import Sensors, Signals, as_names
+from eqlctl.data.signals import Part, Sensors, Signals, as_names
 from eqlctl.errors import EqlctlError, require_known, require_positive
+
+MAX_ENTRIES = 10_000
 
 
 def step_of(env: gym.Env, dt: float | None) -> float:
@@ -18,45 +21,69 @@ def step_of(env: gym.Env, dt: float | None) -> float:
     return float(dt)
 
 
-def describe(env: gym.Env, observes: Sequence[str | None] | None, angles: Sequence[str]) -> Signals:
-    actions, space = env.action_space, env.observation_space
-    if not isinstance(actions, gym.spaces.Box):
-        raise EqlctlError(f"the env's actions must be a Box, not {actions}")
-    if not actions.is_bounded():
-        raise EqlctlError("the env's actions are unbounded, so no random action is safe; give the Box bounds")
-    parts = list(space.values()) if isinstance(space, gym.spaces.Dict) else [space]
-    boxes = [part for part in parts if isinstance(part, gym.spaces.Box)]
-    if len(boxes) < len(parts):
+def describe(
+    env: gym.Env, observes: Sequence[str | None] | None, angles: Sequence[str], action_values: Sequence[float] | None
+) -> Signals:
+    """Where neither the user nor the env names the entries, `observes` is None and each is a state."""
+    space = env.observation_space
+    spaces: Any = space.items() if isinstance(space, gym.spaces.Dict) else [(None, space)]
+    if not all(isinstance(each, gym.spaces.Box) for _, each in spaces):
         raise EqlctlError(f"the env's observations must be a Box or a Dict of Boxes, not {space}")
-    bounds = [pair for box in boxes for pair in _bounds(box)]
-
-    angles = as_names(angles)
-    if observes is None:
-        observes = getattr(env.unwrapped, "observes", None)
-        angles = angles or getattr(env.unwrapped, "angles", ())
-    if observes is None:
-        raise EqlctlError(
-            f"name the env's {len(bounds)} observation entries with observes=[...] (or --observes), "
-            "such as 'x', 'cos(theta)', 'sin(theta)', or None to skip one"
-        )
-    sensors = Sensors(as_names(observes))
-    if len(sensors.observes) != len(bounds):
-        raise EqlctlError(f"observes names {len(sensors.observes)} entries, but the env gives {len(bounds)}")
+    if (entries := gym.spaces.flatdim(space)) > MAX_ENTRIES:
+        raise EqlctlError(f"an observation of {entries} entries is beyond the limit of {MAX_ENTRIES}")
+    parts, angles = tuple(_part(box, key) for key, box in spaces), as_names(angles)
+    if observes is None and hasattr(env.unwrapped, "observes") and space == env.unwrapped.observation_space:
+        observes, angles = env.unwrapped.observes, angles or getattr(env.unwrapped, "angles", ())
+    sensors = Sensors(_default_names(parts) if observes is None else as_names(observes))
+    if len(sensors.observes) != entries:
+        raise EqlctlError(f"observes names {len(sensors.observes)} entries, but the env gives {entries}")
     require_known(angles, sensors.states, "angle")
+    actions = _actions(env.action_space, action_values)
     return Signals(
         states=sensors.states,
-        inputs=_input_names(env, actions.low.size, sensors.states),
+        inputs=_input_names(env, len(actions["input_bounds"]), sensors.states),
         angles=tuple(name for name in sensors.states if name in (*angles, *sensors.angles)),
-        input_bounds=_bounds(actions),
-        observes=sensors.observes,
-        observation_bounds=tuple(bounds),
-        observation_keys=tuple(space.keys()) if isinstance(space, gym.spaces.Dict) else None,
-        action_shape=None if len(actions.shape) == 1 else actions.shape,
+        observes=None if observes is None else sensors.observes,
+        observation_space=parts,
+        **actions,
     )
 
 
-def _bounds(box: gym.spaces.Box) -> tuple[tuple[float, float], ...]:
-    return tuple(zip(np.ravel(box.low).astype(float).tolist(), np.ravel(box.high).astype(float).tolist()))
+def _actions(space: gym.Space, values: Sequence[float] | None) -> dict[str, Any]:
+    if isinstance(space, gym.spaces.Discrete):
+        # Any two values differ from the true ones only by a scale and an offset, which the equations absorb.
+        values = (-1.0, 1.0) if values is None and space.n == 2 else values
+        if values is None or len(values) != space.n or len(set(values)) < 2:
+            raise EqlctlError(
+                f"give the input that each of the env's {space.n} actions stands for, "
+                "as action_values=[...] (or --action-values)"
+            )
+        return {
+            "input_bounds": ((min(values), max(values)),),
+            "action_values": tuple(values),
+            "first_action": int(space.start),
+        }
+    if not (isinstance(space, gym.spaces.Box) and space.dtype in (np.float32, np.float64)):
+        raise EqlctlError(f"the env's actions must be Discrete or a Box of floats, not {space}")
+    if values is not None:
+        raise EqlctlError("action_values is for Discrete actions, and this env's are continuous")
+    if not space.is_bounded():
+        raise EqlctlError("the env's actions are unbounded, so no random action is safe; give the Box bounds")
+    part = _part(space, None)
+    return {"input_bounds": tuple(zip(part.low, part.high)), "action_space": part}
+
+
+def _part(box: gym.spaces.Box, key: str | None) -> Part:
+    low, high = (np.ravel(bound).astype(float).tolist() for bound in (box.low, box.high))
+    return Part(key=key, shape=box.shape, dtype=str(box.dtype), low=low, high=high)
+
+
+def _default_names(parts: Sequence[Part]) -> list[str]:
+    return [
+        part.key if part.key and len(part.low) == 1 else f"{part.key or 'obs'}{index}"
+        for part in parts
+        for index in range(len(part.low))
+    ]
 
 
 def _input_names(env: gym.Env, count: int, states: Sequence[str]) -> tuple[str, ...]:

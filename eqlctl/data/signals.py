@@ -1,13 +1,14 @@
 """Names and bounds of a system's states and inputs, and how observations map to them."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
-from pydantic import FiniteFloat, model_validator
+from pydantic import FiniteFloat, PositiveInt, model_validator
 
 from eqlctl.arrays import Array
 from eqlctl.errors import EqlctlError, listing, require_known
@@ -59,6 +60,41 @@ class Sensors:
         ]
         return np.stack(columns, axis=-1)
 
+    def write(self, states: Array) -> Array:
+        """(..., states) → (..., entries), with zero in each entry that is skipped."""
+        observations = np.zeros((*states.shape[:-1], len(self.observes)))
+        for column, parts in enumerate(self.entries.values()):
+            for part, index in parts.items():
+                observations[..., index] = (
+                    states[..., column] if part == "value" else getattr(np, part)(states[..., column])
+                )
+        return observations
+
+
+class Part(Schema):
+    """A Gymnasium Box, with its bounds flat. `key` is its place in a Dict."""
+
+    key: str | None = None
+    shape: tuple[PositiveInt, ...]
+    dtype: Literal["float16", "float32", "float64", "int8", "int16", "int32", "int64", "uint8"]
+    low: tuple[float, ...]
+    high: tuple[float, ...]
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not math.prod(self.shape) == len(self.low) == len(self.high):
+            raise EqlctlError(f"a space of shape {self.shape} needs a low and a high bound for each entry")
+        return self
+
+
+def flatten(observation: Any, keys: Sequence[str | None]) -> Array:
+    """A float64 copy of an observation, as one row. A mapping is joined in the order of `keys`."""
+    if isinstance(observation, Mapping):
+        if missing := [key for key in keys if key not in observation]:
+            raise EqlctlError(f"the observation lacks {listing(missing)}")
+        observation = np.concatenate([np.ravel(observation[key]) for key in keys])
+    return np.array(observation, dtype=float).ravel()
+
 
 class Signals(Schema):
     """What a system's columns mean. Trials and models both carry one.
@@ -68,9 +104,10 @@ class Signals(Schema):
         angles: the states that are periodic, in radians.
         input_bounds: (low, high) of each input.
         observes: the label of each observation entry, or None when an observation is the states in order.
-        observation_bounds: (low, high) of each observation entry, where an env declared them.
-        observation_keys: the order in which a Dict observation's entries are joined.
-        action_shape: the shape of the env's action, where it is not `(inputs,)`.
+        observation_space: the parts of the env's observation, in the order in which they are joined.
+        action_space: the env's action, if it is a Box.
+        action_values: the input that each discrete action stands for; the first action is `first_action`.
+        derived: states that were computed from their positions, not measured.
     """
 
     states: tuple[str, ...]
@@ -78,9 +115,11 @@ class Signals(Schema):
     angles: tuple[str, ...] = ()
     input_bounds: tuple[tuple[FiniteFloat, FiniteFloat], ...] = ()
     observes: tuple[str | None, ...] | None = None
-    observation_bounds: tuple[tuple[float, float], ...] | None = None
-    observation_keys: tuple[str, ...] | None = None
-    action_shape: tuple[int, ...] | None = None
+    observation_space: tuple[Part, ...] = ()
+    action_space: Part | None = None
+    action_values: tuple[FiniteFloat, ...] = ()
+    first_action: int = 0
+    derived: tuple[str, ...] = ()
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -99,10 +138,12 @@ class Signals(Schema):
                 raise EqlctlError(f"the lower bound of {name!r}, {low:g}, is above its upper bound, {high:g}")
         if self.observes is not None and self.sensors.states != self.states:
             raise EqlctlError(f"observes gives {listing(self.sensors.states)}, not {listing(self.states)}")
-        if self.observation_bounds and len(self.observation_bounds) != len(self.observes or self.states):
-            raise EqlctlError("observation_bounds needs one (low, high) for each observation entry")
-        if self.action_shape is not None and np.prod(self.action_shape) != len(self.inputs):
-            raise EqlctlError(f"an action of shape {self.action_shape} does not hold {listing(self.inputs)}")
+        require_known(self.derived, self.states, "derived state")
+        if self.observation_space and len(self.observation_bounds) != len(self.observes or self.states):
+            raise EqlctlError("the observation space does not have one entry for each name")
+        entries = 1 if self.action_values else len(self.action_space.low if self.action_space else self.inputs)
+        if entries != len(self.inputs):
+            raise EqlctlError(f"an action of {entries} entries does not hold {listing(self.inputs)}")
         return self
 
     @property
@@ -121,22 +162,27 @@ class Signals(Schema):
             sensors.entries = {name: {"value": index} for index, name in enumerate(self.states)}
         return sensors
 
+    @property
+    def observation_bounds(self) -> list[tuple[float, float]]:
+        return [pair for part in self.observation_space for pair in zip(part.low, part.high)]
+
     def flatten(self, observation: Any) -> Array:
-        """A float64 copy of an observation, as one row."""
-        if isinstance(observation, Mapping):
-            keys = self.observation_keys or self.states
-            if missing := [key for key in keys if key not in observation]:
-                raise EqlctlError(f"the observation lacks {listing(missing)}")
-            observation = np.concatenate([np.ravel(observation[key]) for key in keys])
-        return np.array(observation, dtype=float).ravel()
+        return flatten(observation, [part.key for part in self.observation_space if part.key] or self.states)
 
     def action(self, inputs: Array, bounds: tuple[Array, Array]) -> Any:
-        """Input values as an action that the env accepts, within `float32_bounds`."""
+        """Input values as an action that the env accepts, within `float32_bounds`; if discrete, the nearest."""
+        if self.action_values:
+            values = np.array(self.action_values)
+            is_outside = np.abs(values - values.clip(*bounds)) > 1e-6 * np.abs(values)
+            return self.first_action + int(np.lexsort((np.abs(values - inputs), is_outside))[0])
         action = np.minimum(np.maximum(inputs.astype(np.float32), bounds[0]), bounds[1])
-        return action if self.action_shape is None else action.reshape(self.action_shape)
+        return action.reshape(self.action_space.shape) if self.action_space else action
 
-    def inputs_of(self, action: Any) -> Array:
-        return np.array(action, dtype=float).ravel()
+    def inputs_of(self, actions: Any) -> Array:
+        """The input values of one action, or of a batch of them end to end."""
+        if self.action_values:
+            return np.array(self.action_values)[np.ravel(actions) - self.first_action]
+        return np.array(actions, dtype=float).ravel()
 
 
 def float32_bounds(low: Array, high: Array) -> tuple[Array, Array]:

@@ -22,6 +22,7 @@ def save_trials(trials: Trial | Iterable[Trial], path: PathLike) -> None:
     """Write trials of one system to `path`, exactly as named."""
     trials = as_trials(trials)
     header = {"kind": KIND, "format": FORMAT, "signals": json.loads(common_signals(trials).model_dump_json())}
+    header["notes"] = list(dict.fromkeys(note for trial in trials for note in trial.notes))
     with replacing(path) as stream:
         np.savez(
             stream,
@@ -68,4 +69,4 @@ def _unpack(content: bytes) -> list[Trial]:
             np.split(arrays["states"], np.cumsum(lengths)[:-1]),
             np.split(arrays["inputs"], np.cumsum(lengths - 1)[:-1]),
         )
-        return [Trial(*piece, signals) for piece in pieces]
+        return [Trial(*piece, signals, tuple(map(str, header["notes"]))) for piece in pieces]

@@ -18,12 +18,14 @@ class Trial:
         time: (n,) seconds, increasing.
         states: (n, states), in the order of `signals.states`. Angles may be wrapped.
         inputs: (n - 1, inputs). Row k is held from `time[k]` to `time[k + 1]`.
+        notes: what was converted or left out when it was read.
     """
 
     time: Array
     states: Array
     inputs: Array
     signals: Signals
+    notes: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         rows = np.size(self.time)
@@ -58,15 +60,19 @@ class Trial:
         """(n - 1, inputs): the mean over each step of the inputs as they act, `delay` seconds late."""
         if delay == 0 or not self.signals.inputs:
             return self.inputs
-        # The first input stands in for those before the recording.
-        knots = np.concatenate([[self.time[0] - delay], self.time])
-        held = np.vstack([self.inputs[:1], self.inputs])
-        impulse = np.vstack([np.zeros_like(held[:1]), np.cumsum(held * np.diff(knots)[:, None], axis=0)])
-        late = np.column_stack([np.interp(self.time - delay, knots, column) for column in impulse.T])
-        return np.diff(late, axis=0) / np.diff(self.time)[:, None]
+        return mean_inputs(self.time, self.inputs, self.time - delay)
 
     def __repr__(self) -> str:
         return f"Trial({len(self.time)} samples, {self.seconds:.3g} s, {listing(self.signals.variables)})"
+
+
+def mean_inputs(time: Array, inputs: Array, edges: Array) -> Array:
+    """The mean of held inputs between each pair of edges. The first and last inputs reach beyond `time`."""
+    knots = np.concatenate([[min(edges[0], time[0])], time[1:-1], [max(edges[-1], time[-1])]])
+    # Measured from its first value, an input that never varies stays exactly constant.
+    impulse = np.vstack([np.zeros_like(inputs[:1]), np.cumsum((inputs - inputs[0]) * np.diff(knots)[:, None], axis=0)])
+    at_edges = np.array([np.interp(edges, knots, column) for column in impulse.T]).reshape(-1, len(edges)).T
+    return inputs[0] + np.diff(at_edges, axis=0) / np.diff(edges)[:, None]
 
 
 def as_trials(trials: Trial | Iterable[Trial]) -> list[Trial]:

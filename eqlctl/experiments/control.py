@@ -1,12 +1,13 @@
 """One closed-loop run and its verdict."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import gymnasium as gym
 import numpy as np
 
+from eqlctl.arrays import Array
 from eqlctl.controllers.episode import Episode, run_episode
 from eqlctl.controllers.mpc import MPC
 from eqlctl.controllers.scales import Limits
@@ -24,6 +25,7 @@ class Outcome:
     limits: Limits
     succeeded: bool
     summary: str
+    picture: Callable[[Array], Array] | None  # draws the machine in a state
 
 
 def control(
@@ -66,4 +68,7 @@ def control(
         ]
         statuses = ", ".join(f"{status} {count}" for status, count in Counter(episode.statuses).most_common())
         summary = f"Failed: {'; '.join(causes)}. Controller status by steps: {statuses}."
-    return Outcome(episode, dict(target), limits, succeeded, summary)
+    picture = (
+        getattr(env.unwrapped, "picture", None) if getattr(env.unwrapped, "observes", ()) == model.states else None
+    )
+    return Outcome(episode, dict(target), limits, succeeded, summary, picture)

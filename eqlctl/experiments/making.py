@@ -1,16 +1,45 @@
-"""Making an env from its id."""
+"""Making an env from its id, and matching a model to it."""
 
-from collections.abc import Mapping
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import gymnasium as gym
 
-from eqlctl.errors import EqlctlError
+from eqlctl.data.description import describe
+from eqlctl.errors import EqlctlError, listing
+from eqlctl.model.model import Model
 
 
 def make_env(env_id: str, arguments: Mapping[str, Any]) -> gym.Env:
     """`env_id` is a registered id, or `module:Id` to import the module that registers it."""
+    # An installed command does not have the working folder on its path, where a user's env module lies.
+    if ":" in env_id and "" not in sys.path:
+        sys.path.append("")
     try:
         return gym.make(env_id, **arguments)
     except (gym.error.Error, ImportError, TypeError, ValueError) as error:
         raise EqlctlError(f"cannot make the env {env_id!r}: {error}") from error
+
+
+def fitted_to(env: gym.Env, model: Model, observes: Sequence[str | None] | None) -> Model:
+    """The model with this env's spaces and step, which differ from its own if it was learned from logs."""
+    own = model.signals
+    theirs = describe(
+        env, observes or own.observes or getattr(env.unwrapped, "observes", own.states), (), own.action_values or None
+    )
+    if set(theirs.states) != set(own.states) or len(theirs.inputs) != len(own.inputs):
+        raise EqlctlError(
+            f"the env has {listing(theirs.variables)} but the model has {listing(own.variables)}; "
+            "name the env's entries after the model's states with --observes"
+        )
+    inputs = theirs.inputs if set(theirs.inputs) == set(own.inputs) else own.inputs
+    # Only inputs that both the data and the env allow are used.
+    learned = dict(zip(own.inputs, own.input_bounds))
+    bounds = [
+        (max(low, learned[name][0]), min(high, learned[name][1]))
+        for name, (low, high) in zip(inputs, theirs.input_bounds)
+    ]
+    signals = theirs.replace(inputs=inputs, angles=own.angles, input_bounds=bounds)
+    return replace(model, signals=signals, dt=getattr(env.unwrapped, "dt", None) or model.dt)

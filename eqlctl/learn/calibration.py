@@ -8,129 +8,160 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from eqlctl.arrays import Array
+from eqlctl.learn.exclusions import Exclusions
 from eqlctl.learn.fitting import Fit, fit_constants
 from eqlctl.learn.formula import Formula, Vocabulary
+from eqlctl.learn.kinematics import Motion
 from eqlctl.learn.learner import Learner
+from eqlctl.learn.mechanical import in_input_units, propose_mechanical
 from eqlctl.learn.prepare import Transitions
 from eqlctl.learn.rewrites import snapped
 from eqlctl.learn.rows import Probes
-from eqlctl.learn.search import Effort, Found, search
-from eqlctl.learn.shooting import Motion, Segments, ShootingAttempt, ShootingProblem
+from eqlctl.learn.search import Effort, judged, search
+from eqlctl.learn.shooting import SHORT_EQUATION, Segments, ShootingAttempt, ShootingProblem
 from eqlctl.model.record import Verdict
 
-SEARCH_STEPS, FINAL_STEPS = 2500, 20_000  # transitions simulated at a time
+SEARCH_STEPS, FINAL_STEPS = 4000, 20_000  # transitions simulated at a time
 MAX_EVIDENCE = 300.0  # samples that data is worth while its residual is not white
+PREDICTION_EVIDENCE = 150.0
 WHITE = 0.25  # a residual with less lag-one correlation than this is sensor noise
 LONG_HORIZONS = 3
 SUBSTEPS = (1, 2, 3, 4, 5, 8)
+TIE = 0.15  # in misfit: by less than this, one approximation is as good as another
+HELD_OUT_SHARE = 0.25  # of the training data
 
 
 @dataclass(frozen=True)
 class Calibration:
-    """A calibrated formula, and the front that it was chosen from with each member's held-out misfit."""
-
     fit: Fit
     motion: Motion
     horizon: int
     free_starts: bool
-    verdict: Verdict
-    front: Sequence[tuple[Found, Fit | None]] = ()
 
     @property
     def formula(self) -> Formula:
         return self.fit.formula
 
+    @property
+    def correlation(self) -> float:
+        assert isinstance(self.fit.attempt, ShootingAttempt)
+        return self.fit.attempt.correlation()
 
+    @property
+    def verdict(self) -> Verdict:
+        if self.fit.is_exact:
+            return "exact"
+        return "noise" if self.free_starts and self.correlation < WHITE else "approximate"
+
+
+@dataclass(frozen=True)
 class Calibrator:
-    def __init__(
-        self,
-        data: Transitions,
-        usable: Array,
-        held_out: Array,
-        probes: Probes,
-        vocabulary: Vocabulary,
-        learner: Learner,
-    ) -> None:
-        self.data, self.usable, self.vocabulary = data, usable, vocabulary
-        self.training, self.held_out = usable & ~held_out, usable & held_out
-        if not self.held_out.any():
-            self.held_out = held_out
-        self._probes, self._learner = probes, learner
+    data: Transitions
+    exclusions: Exclusions
+    probes: Probes
+    vocabulary: Vocabulary
+    learner: Learner
 
     def denoised(self, formula: Formula, motion: Motion) -> Calibration | None:
         """The constants of maximum likelihood under sensor noise: each segment's first state is fitted too."""
-        fit = fit_constants(self._problem(self.training, motion, self.data.horizon, True), formula)
-        return fit and Calibration(fit, motion, self.data.horizon, True, _verdict(fit))
+        fit = fit_constants(self._problem(self.exclusions.training, motion, self.data.horizon, True), formula)
+        return fit and Calibration(fit, motion, self.data.horizon, True)
 
     def polished(self, stage: Calibration) -> Calibration:
         """The terms searched once more; under noise, then again over longer segments, which average more."""
-        stage = self._refined(self._with_best_substeps(stage))
+        stage = self.refined(self._with_best_substeps(stage))
+        # The integrator's own error shows only once the terms are right.
+        if stage.verdict != "exact" and (finer := self._with_best_substeps(stage)) is not stage:
+            stage = self.refined(finer)
         if stage.verdict == "noise":
-            longer = replace(stage, horizon=LONG_HORIZONS * stage.horizon)
-            fit = fit_constants(self._problem_of(longer, self.training), stage.formula, stage.fit)
-            if fit and _verdict(fit) == "noise":
-                return self._refined(replace(longer, fit=fit))
+            longer = self.refitted(replace(stage, horizon=LONG_HORIZONS * stage.horizon))
+            if longer and longer.verdict == "noise":
+                return self.refined(longer)
         return stage
 
     def predictive(self, formula: Formula, motion: Motion) -> Calibration | None:
         """The best predictor from logged states, for data that no formula explains up to noise."""
-        problem = self._problem(self.training, motion, self.data.horizon, False)
-        fit = fit_constants(problem, formula) or fit_constants(problem, formula.with_blank_outputs())
-        return fit and self._refined(Calibration(fit, motion, self.data.horizon, False, "approximate"))
+        problem = self._problem(self.exclusions.training, motion, self.data.horizon, False)
+        fit = fit_constants(problem, formula)
+        if fit is None and not formula.joints:
+            fit = fit_constants(problem, formula.with_blank_outputs())
+        if fit is None:
+            return None
+        stage = Calibration(fit, motion, self.data.horizon, False)
+        other = self.refined(stage)
+        # Noise on the logged starts makes small gains here unreliable, so they do not change the terms.
+        is_clear = (
+            other.fit.misfit < fit.misfit - TIE or len(other.formula.terms) < len(fit.formula.terms) > SHORT_EQUATION
+        )
+        return other if is_clear else stage
+
+    def predicts_as_well(self, denoised: Calibration, predictive: Calibration) -> bool:
+        """If noise on the logged starts is most of the error, a fit for prediction only chases that noise."""
+        problem = self._problem_of(predictive, self.exclusions.training)
+        fit = problem.predict(denoised.formula, predictive.fit)
+        is_short = problem.suspicion(denoised.formula) <= problem.suspicion(predictive.formula)
+        return fit is not None and is_short and fit.misfit < predictive.fit.misfit + 2 * TIE
+
+    def refitted(self, stage: Calibration, iterations: int = 15) -> Calibration | None:
+        fit = fit_constants(self._problem_of(stage, self.exclusions.training), stage.formula, stage.fit, iterations)
+        return fit and replace(stage, fit=fit)
+
+    def refined(self, stage: Calibration) -> Calibration:
+        """The best of the formulas near this one, on the training and held-out data pooled."""
+        problem = self._problem_of(stage, self.exclusions.training)
+        effort = Effort(expansions=12, patience=1, margin=0.0, max_terms=30 * len(stage.formula.outputs))
+        propose = propose_mechanical if stage.formula.joints else self.learner.propose
+        found = search(problem, [stage.formula], propose, self.vocabulary, effort, stage.fit)
+        rivals = [replace(stage, fit=each.fit) for each in found[:6]] or [stage]
+        return min(rivals, key=lambda rival: self._pooled(rival, problem)) if len(rivals) > 1 else rivals[0]
+
+    def better(self, stages: Sequence[Calibration]) -> Calibration:
+        """Of an explicit and then perhaps a mechanical formula. The explicit one wins a tie."""
+        first, last = stages[0], stages[-1]
+        if first is last or first.verdict == "exact":
+            return first
+        if first.horizon != last.horizon:  # only one of them stayed white over long segments
+            return max(first, last, key=lambda stage: stage.horizon)
+        problem = self._problem_of(last, self.exclusions.training)
+        margin = TIE * problem.evidence * (last.verdict == "approximate")
+        return last if self._pooled(last, problem) < self._pooled(first, problem) - margin else first
 
     def final(self, stage: Calibration) -> Fit:
         """The chosen terms with their constants fitted to all usable data."""
-        problem = self._problem_of(stage, self.usable, FINAL_STEPS)
-        fit = fit_constants(problem, stage.formula, stage.fit, iterations=25)
+        problem = self._problem_of(stage, self.exclusions.usable, FINAL_STEPS)
+        formula = (
+            in_input_units(stage.formula, len(self.data.signals.states)) if stage.formula.joints else stage.formula
+        )
+        fit = fit_constants(problem, formula, stage.fit, iterations=25)
         return snapped(problem, fit, self.vocabulary) if fit else stage.fit
 
-    def _refined(self, stage: Calibration) -> Calibration:
-        problem = self._problem_of(stage, self.training)
-        effort = Effort(expansions=8, patience=1, margin=0.0, max_terms=20 * len(stage.formula.outputs))
-        found = search(problem, [stage.formula], self._learner.propose, self.vocabulary, effort, stage.fit)
-        if not found:
-            return stage
-        check = self._problem_of(stage, self.held_out)
-        front = [(each, check.predict(each.fit.formula)) for each in found[:6]]
-
-        def pooled(entry: tuple[Found, Fit | None]) -> float:
-            trained, tested = entry
-            return trained.score + 0.25 * problem.evidence * tested.misfit if tested else float("inf")
-
-        fit = min(front, key=pooled)[0].fit
-        verdict = _verdict(fit) if stage.free_starts or fit.is_exact else "approximate"
-        return replace(stage, fit=fit, verdict=verdict, front=front)
+    def _pooled(self, stage: Calibration, training: ShootingProblem) -> float:
+        tested = self._problem_of(stage, self.exclusions.held_out).predict(stage.formula, stage.fit)
+        held_out = HELD_OUT_SHARE * training.evidence * tested.misfit if tested else float("inf")
+        return judged(training, stage.fit).score + held_out
 
     def _with_best_substeps(self, stage: Calibration) -> Calibration:
-        """More substeps only where they fit clearly better, and fewer where that costs nothing."""
+        """Another number of substeps only where it fits clearly better."""
         stepping = stage.motion.stepping
-        if stepping.rule != "rk4":
-            return stage
-        for substeps in SUBSTEPS:
-            if substeps > stage.motion.stepping.substeps + 2 or (substeps > 2 and stage.verdict != "approximate"):
+        is_fine = (stage.fit.scales < 2e-3 * self.data.states.std(axis=0).max()).all() or stage.verdict == "approximate"
+        for substeps in SUBSTEPS if stepping.rule == "rk4" else ():
+            if stage.fit.is_exact or not is_fine or substeps > stage.motion.stepping.substeps + 3:
                 break
-            other = replace(stage, motion=replace(stage.motion, stepping=stepping.replace(substeps=substeps)))
             if substeps != stepping.substeps:
-                fit = fit_constants(self._problem_of(other, self.training), stage.formula, stage.fit, iterations=3)
-                if fit and fit.misfit < stage.fit.misfit - 0.05:
-                    stage = replace(other, fit=fit, verdict=_verdict(fit))
+                motion = replace(stage.motion, stepping=stepping.replace(substeps=substeps))
+                other = self.refitted(replace(stage, motion=motion), iterations=3)
+                stage = other if other and other.fit.misfit < stage.fit.misfit - 0.05 else stage
         return stage
 
     def _problem_of(self, stage: Calibration, mask: Array, most: int = SEARCH_STEPS) -> ShootingProblem:
         problem = self._problem(mask, stage.motion, stage.horizon, stage.free_starts, most)
         if stage.verdict != "noise":
-            problem.evidence = min(problem.evidence, MAX_EVIDENCE)
+            cap = MAX_EVIDENCE if stage.free_starts else PREDICTION_EVIDENCE
+            problem.evidence = min(problem.evidence, cap, max(60.0, 3 * mask.sum() / stage.horizon))
         return problem
 
     def _problem(
         self, mask: Array, motion: Motion, horizon: int, free_starts: bool, most: int = SEARCH_STEPS
     ) -> ShootingProblem:
-        stride = 0 if free_starts else max(1, horizon // 3)
-        segments = Segments(self.data, mask, horizon, most=most, stride=stride)
-        return ShootingProblem(self.data, segments, motion, self._probes, free_starts=free_starts)
-
-
-def _verdict(fit: Fit) -> Verdict:
-    if fit.is_exact:
-        return "exact"
-    return "noise" if isinstance(fit.attempt, ShootingAttempt) and fit.attempt.correlation() < WHITE else "approximate"
+        segments = Segments(self.data, mask, horizon, most=most, overlapping=not free_starts)
+        return ShootingProblem(self.data, segments, motion, self.probes, free_starts=free_starts)

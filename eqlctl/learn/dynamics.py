@@ -1,128 +1,80 @@
 """`identify`: from trials to a `Model`."""
 
-import logging
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from eqlctl.data.trial import Trial, as_trials
-from eqlctl.errors import EqlctlError, require_whole
-from eqlctl.learn.calibration import Calibrator
-from eqlctl.learn.formula import Formula, Vocabulary
-from eqlctl.learn.kinematics import collocation, find_pairs, guess_stepping
-from eqlctl.learn.learner import Learner, Study, shared_waves
+from eqlctl.errors import require_whole
+from eqlctl.learn.identification import Identification
+from eqlctl.learn.kinematics import Structure, structure_of
+from eqlctl.learn.learner import Learner
 from eqlctl.learn.methods import learner_for
-from eqlctl.learn.prepare import Transitions, join
-from eqlctl.learn.search import Effort
-from eqlctl.learn.shooting import Motion
-from eqlctl.learn.summary import to_model
-from eqlctl.learn.weak import WeakForm
+from eqlctl.learn.prepare import join
+from eqlctl.learn.threads import one_quiet_thread
+from eqlctl.learn.timing import guess_delay, resampled, stride_for, within_budget
 from eqlctl.model.model import Model
+from eqlctl.model.record import Record
+from eqlctl.model.stepping import Stepping
 
-log = logging.getLogger("eqlctl")
-
-WEAK_EFFORT = Effort(expansions=20, patience=3, max_terms=20)
+CLEARLY_BETTER = 0.03  # in the mean logarithm of the held-out errors
 
 
 def identify(trials: Trial | Iterable[Trial], *, method: str | Learner = "eql", seed: int = 0) -> Model:
     """Learn the equations of motion behind `trials`.
 
-    Finds which state is the rate of which and by what rule the data was stepped, leaves out end stops and
-    outliers, searches for a short equation for each other rate, and calibrates it through the integrator.
+    Finds which state is the rate of which, the step rule and any input delay, leaves out end stops and outliers,
+    searches for short equations or a short Lagrangian, and calibrates them through the integrator.
 
     Args:
         method: "eql", "lstm", or a configured learner such as `EQL(training=2)`.
     """
     require_whole(0, seed=seed)
-    data, learner = join(as_trials(trials)), learner_for(method)
-    # The matrices are small: threads only slow them, and would make results depend on the machine.
-    with threadpool_limits(1), np.errstate(all="ignore"):
-        return _Identification(data, learner, np.random.default_rng(seed)).run()
-
-
-class _Identification:
-    def __init__(self, data: Transitions, learner: Learner, rng: np.random.Generator) -> None:
-        self.data, self.learner, self.rng = data, learner, rng
-        pairs = find_pairs(data)
-        known = {pair.position: pair.rate for pair in pairs if abs(pair.gain - 1) < 0.15}
-        self.motion = Motion(guess_stepping(data, pairs), tuple(known.items()), tuple(p.position for p in pairs))
-        angles = [column for column in np.flatnonzero(data.signals.is_angle).tolist() if column in data.varying]
-        plain = [column for column in data.varying if column not in angles]
-        self.vocabulary = Vocabulary(len(data.signals.variables), plain, angles)
-        self.weak = WeakForm(data, collocation(self.motion.stepping), self.vocabulary)
-        self.held_out = data.held_out()
-        self.edges = {
-            (pair.position, side): edge
-            for pair in pairs
-            for side, edge in enumerate(data.edges(pair.position))
-            if pair.position not in angles
-        }
-        self.usable = data.valid & ~np.any([*self.edges.values(), np.zeros_like(data.valid)], axis=0)
-        if self.usable.sum() < 0.3 * data.valid.sum():
-            self.usable = data.valid
-        self.studies = [
-            Study(state, learner, self.vocabulary, WEAK_EFFORT) for state in data.moving if state not in known
+    given, learner = as_trials(trials), learner_for(method)
+    with one_quiet_thread():
+        used = within_budget(given)
+        raw = join(used)
+        stride = stride_for(raw)
+        notes = list(dict.fromkeys(note for trial in given for note in trial.notes))
+        if used is not given:
+            notes.append(f"Used {len(raw.valid) + 1} of {sum(len(trial.time) for trial in given)} rows, evenly spread.")
+        if stride > 1:
+            notes.append(f"Averaged the samples in groups of {stride}, since noise hides the change between neighbours.")
+        models = [
+            replace(model, dt=raw.dt, record=_record(model).replace(notes=(*notes, *_record(model).notes)))
+            for model in _candidates(used, stride, learner, seed)
         ]
+    return min(models, key=_rank)
 
-    def run(self) -> Model:
-        rounds = self.learner.rounds(is_dynamics=True)
-        for round_number in range(rounds):
-            log.info("Searching for terms, round %d", round_number + 1)
-            formula = self._search_all(round_number)
-            notes = self._revise_usable(formula)
-            log.info("Calibrating through the integrator")
-            calibrator = Calibrator(
-                self.data, self.usable, self.held_out, self.weak.probes, self.vocabulary, self.learner
-            )
-            stage = calibrator.denoised(formula, self.motion)
-            # While a unit is missing, a finer search would only collect terms that stand in for it.
-            is_close = all(self.weak.is_close(study.output, study.front[0].fit) for study in self.studies)
-            if stage and (is_close or stage.verdict != "approximate" or round_number == rounds - 1):
-                stage = calibrator.polished(stage)
-                if stage.verdict != "approximate":
-                    break
-        else:
-            stage = calibrator.predictive(formula, stage.motion if stage else self.motion)
-        if stage is None:
-            raise EqlctlError("no equation could be fitted: every candidate diverges on this data")
-        return to_model(self.data, calibrator, stage, self.learner.name, notes)
 
-    def _search_all(self, round_number: int) -> Formula:
-        problems = [self.weak.problem(study.output, self.usable & ~self.held_out) for study in self.studies]
-        for study, problem in zip(self.studies, problems):
-            study.improve(problem, study.ask(problem, round_number, self.rng, is_dynamics=True))
-        # A unit that shows clearly in one rate often hides inside a product in another.
-        for study, problem in zip(self.studies, problems):
-            if (shared := shared_waves(self.studies, study)).units.sums:
-                study.improve(problem, shared)
-        return self._merged()
+def _candidates(trials: list[Trial], stride: int, learner: Learner, seed: int) -> Iterator[Model]:
+    """A model for each reading of the data that the data leaves open."""
+    data = join(resampled(trials, 0.0, stride))
+    structure = structure_of(data)
 
-    def _merged(self) -> Formula:
-        """Every rate's best formula in one. A unit that two rates have tuned differently is kept for each."""
-        merged = self.vocabulary.blank
-        for study in self.studies:
-            own = study.best
-            for unit in own.live_units:
-                if unit in merged.live_units and unit >= self.vocabulary.width:
-                    own = own.renamed(unit, self.vocabulary.new_unit())
-            merged = merged.joined(own)
-        return merged
+    def run(delay: float, reading: Structure) -> Model:
+        return Identification(trials, delay, stride, reading, learner, np.random.default_rng(seed)).run()
 
-    def _revise_usable(self, formula: Formula) -> list[str]:
-        """Take back every edge that the formula explains, and leave out gross outliers."""
-        data = self.data
-        gross = self.weak.outliers(formula, self.usable)
-        usable, notes = data.valid & ~gross, []
-        stopped = np.zeros_like(usable)
-        for (position, side), edge in self.edges.items():
-            if (gross & edge).sum() > max(2, 2 * edge.sum() * (gross & self.usable).sum() / self.usable.sum()):
-                stopped |= edge
-                name, end = data.signals.states[position], ("lowest", "highest")[side]
-                notes.append(f"Left out {edge.sum()} steps near the {end} {name}, where something stops it.")
-        if count := int((gross & ~stopped).sum()):
-            notes.append(f"Left out {count} steps that the equations miss by far, as after a push or a glitch.")
-        if (usable & ~stopped).sum() < 0.3 * data.valid.sum():
-            return []
-        self.usable = usable & ~stopped
-        return notes
+    delay = guess_delay(data, structure.learned, structure.vocabulary(data))
+    yield (first := run(delay, structure))
+    if delay and _record(first).verdict in ("approximate", "poor"):
+        yield run(0.0, structure)
+    if not structure.motion.positions and data.is_uniform and stride == 1 and _record(first).verdict != "noise":
+        # With no position and its rate to compare, only the equations tell a map from a flow.
+        yield run(delay, structure._replace(motion=replace(structure.motion, stepping=Stepping(rule="euler"))))
+
+
+def _record(model: Model) -> Record:
+    assert model.record is not None
+    return model.record
+
+
+def _rank(model: Model) -> tuple[bool, float]:
+    """Exact models by their size, others by held-out error. A delay or a map must clearly pay."""
+    record = _record(model)
+    if record.verdict == "exact":
+        return False, len(record.constants)
+    judged = [model.states[position] for position in model.rates] or model.states
+    errors = np.log([record.held_out.errors[name] + 1e-300 for name in judged])
+    return True, float(errors.mean()) + CLEARLY_BETTER * bool(model.delay) + 0.3 * (model.stepping.rule == "euler")

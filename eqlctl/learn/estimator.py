@@ -11,12 +11,12 @@ from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils import Tags, check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
-from threadpoolctl import threadpool_limits
 
 from eqlctl.arrays import Array
 from eqlctl.data.signals import MAX_VARIABLES
 from eqlctl.errors import EqlctlError, require_positive
 from eqlctl.learn.tables import Equation, Split, Table, split
+from eqlctl.learn.threads import one_quiet_thread
 from eqlctl.model.operators import Program, operations
 from eqlctl.model.printing import show, show_name
 from eqlctl.model.record import Constant
@@ -55,7 +55,7 @@ class SymbolicRegressor(RegressorMixin, BaseEstimator, ABC):
         names = list(getattr(self, "feature_names_in_", [f"x{index}" for index in range(self.n_features_in_)]))
         outputs = labels if len(set(labels)) == count else ["y"] if count == 1 else [f"y{i}" for i in range(count)]
         rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31))
-        with threadpool_limits(1), np.errstate(all="ignore"):
+        with one_quiet_thread():
             equations = self._learn(split(table, outside, rng), names, outputs, rng)
 
         self._names, self._is_flat = names, np.asarray(y).ndim == 1

@@ -4,11 +4,11 @@ Each output is `numerator / denominator`. Both are sums of monomials in the fact
 sin, cos or tanh of a unit. A unit's argument is again such a sum, so one search serves every slot.
 """
 
-import itertools
 import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import NamedTuple
 
 from eqlctl.arrays import Array
@@ -68,11 +68,13 @@ class Formula:
     Attributes:
         fixed: terms whose constants are not fitted.
         origins: where each unit came from.
+        joints: (position, rate) columns, in the mechanical form. Its slots are then those of `lagrange`.
     """
 
     sums: Mapping[Slot, Polynomial] = field(default_factory=dict)
     fixed: frozenset[Term] = frozenset()
     origins: Mapping[int, str] = field(default_factory=dict)
+    joints: tuple[tuple[int, int], ...] = ()
 
     @cached_property
     def outer_slots(self) -> list[Slot]:
@@ -80,7 +82,7 @@ class Formula:
 
     @cached_property
     def outputs(self) -> list[int]:
-        return [slot.key for slot in self.sums if slot.role == "numerator"]
+        return [slot.key for slot in self.sums if slot.role in ("numerator", "force")]
 
     @cached_property
     def live_units(self) -> list[int]:
@@ -139,7 +141,12 @@ class Formula:
     def joined(self, other: "Formula") -> "Formula":
         """Both formulas' slots. Where both have one, the other's counts."""
         kept = frozenset(term for term in self.fixed if term[0] not in other.sums)
-        return Formula({**self.sums, **other.sums}, kept | other.fixed, {**self.origins, **other.origins})
+        return Formula(
+            {**self.sums, **other.sums},
+            kept | other.fixed,
+            {**self.origins, **other.origins},
+            other.joints or self.joints,
+        )
 
     def restricted(self, slots: Iterable[Slot]) -> "Formula":
         """These slots, and the units behind them."""
@@ -150,6 +157,7 @@ class Formula:
             sums,
             frozenset(term for term in self.fixed if term[0] in sums),
             {unit: origin for unit, origin in self.origins.items() if argument(unit) in sums},
+            self.joints if any(slot.role != "argument" for slot in sums) else (),
         )
 
     def renamed(self, unit: int, new: int) -> "Formula":
@@ -161,6 +169,7 @@ class Formula:
             {slots[slot]: {rename(m): c for m, c in terms.items()} for slot, terms in self.sums.items()},
             frozenset((slots[slot], rename(m)) for slot, m in self.fixed),
             {new if key == unit else key: origin for key, origin in self.origins.items()},
+            self.joints,
         )
 
     def rebased(self, unit: int, onto: int, sign: float, shift: float) -> "Formula":
@@ -212,6 +221,11 @@ class Vocabulary:
         self._next_unit += 1
         return self._next_unit
 
+    def offer_switch(self, column: int, width: float) -> None:
+        """Offer tanh(variable / width), a smooth sign whose width is then fitted."""
+        self.switches.append(self.new_unit())
+        self.blank = self.blank.with_unit(self.switches[-1], {(variable(column),): 1 / width}, "smooth sign of a rate")
+
     def is_wave(self, unit: int) -> bool:
         """Whether `unit` is a learned sinusoid."""
         return unit >= self.width and unit not in self.switches
@@ -225,6 +239,13 @@ class Vocabulary:
             for kind in (("cos", "sin") if self.is_wave(unit) else ("tanh",))
         ]
 
-    def is_canonical(self, monomial: Monomial) -> bool:
-        """An angle's sin² is always written as 1 - cos²."""
-        return not any(a == b and a.kind == "sin" and a.key < self.width for a, b in itertools.pairwise(monomial))
+    def allows(self, slot: Slot, monomial: Monomial) -> bool:
+        """An angle's sin² is always written as 1 - cos², and its sin and cos are never inside a unit.
+
+        A smooth sign is never squared, nor below the line.
+        """
+        if slot.role == "argument" and any(unit < self.width for unit in units_in([monomial])):
+            return False
+        if sum(factor.kind == "tanh" for factor in monomial) > (slot.role in ("numerator", "force")):
+            return False
+        return not any(a == b and a.kind == "sin" and a.key < self.width for a, b in pairwise(monomial))

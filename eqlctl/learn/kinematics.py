@@ -1,12 +1,18 @@
 """Which state is the rate of which, and by what rule the data was stepped."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from eqlctl.arrays import Array
+from eqlctl.data.inference import is_combination
+from eqlctl.learn.formula import Vocabulary
 from eqlctl.learn.prepare import Transitions, windows
+from eqlctl.learn.values import Values
 from eqlctl.model.stepping import Stepping
+
+SWITCH_WIDTH = 0.08  # of a rate's deviation, to begin with
 
 
 class Pair(NamedTuple):
@@ -21,6 +27,54 @@ class Pair(NamedTuple):
     lead: float
     lead_error: float
     mismatch: float
+
+
+@dataclass(frozen=True)
+class Motion:
+    """All that a formula needs to be stepped: the rule, and the rates that are known and not searched.
+
+    Attributes:
+        known: position column → the column of its rate.
+        positions: the columns that the semi-implicit rule moves last.
+    """
+
+    stepping: Stepping
+    known: tuple[tuple[int, int], ...]
+    positions: tuple[int, ...]
+
+    def rates(self, values: Values, count: int) -> list[Any]:
+        learned = dict(zip(values.formula.outputs, values.outputs()))
+        learned |= {position: values.variables[rate] for position, rate in self.known}
+        return [learned.get(state, 0) for state in range(count)]
+
+
+class Structure(NamedTuple):
+    """How the data moves, and the states whose rates have to be learned."""
+
+    motion: Motion
+    learned: list[int]
+    rates: list[int]
+
+    def vocabulary(self, data: Transitions) -> Vocabulary:
+        """Every variable that varies and does not follow from others, and a smooth sign of each rate."""
+        points = data.points(0)[:, data.valid]
+        angles = [column for column in np.flatnonzero(data.signals.is_angle).tolist() if column in data.varying]
+        known, plain = [np.ones(points.shape[1]), *np.sin(points[angles]), *np.cos(points[angles])], []
+        for column in data.varying:
+            if column not in angles and (column >= data.states.shape[1] or not is_combination(points[column], known)):
+                known.append(points[column])
+                plain.append(column)
+        vocabulary = Vocabulary(len(points), plain, angles)
+        for rate in set(self.rates) & set(plain):
+            vocabulary.offer_switch(rate, SWITCH_WIDTH * points[rate].std())
+        return vocabulary
+
+
+def structure_of(data: Transitions) -> Structure:
+    pairs = find_pairs(data)
+    known = {pair.position: pair.rate for pair in pairs if abs(pair.gain - 1) < 0.15}
+    motion = Motion(guess_stepping(data, pairs), tuple(known.items()), tuple(pair.position for pair in pairs))
+    return Structure(motion, [state for state in data.moving if state not in known], [pair.rate for pair in pairs])
 
 
 def find_pairs(data: Transitions) -> list[Pair]:
@@ -47,7 +101,7 @@ def find_pairs(data: Transitions) -> list[Pair]:
 
 def guess_stepping(data: Transitions, pairs: list[Pair]) -> Stepping:
     """A map of n substeps shows a lead of ±1/(2n) in every pair. Anything else is taken as continuous."""
-    if pairs and np.allclose(data.seconds[data.valid], data.dt, rtol=1e-4):
+    if pairs and data.is_uniform and not data.signals.derived:
         clearest = min(pairs, key=lambda pair: pair.lead_error)
         if abs(clearest.lead) > max(0.015, 5 * clearest.lead_error):
             substeps = max(1, round(0.5 / abs(clearest.lead)))

@@ -47,6 +47,10 @@ class Learner(Protocol):
     @property
     def name(self) -> str: ...
 
+    @property
+    def lists_terms(self) -> bool:
+        """Whether terms may come from a list. The mechanical form's do."""
+
     def rounds(self, is_dynamics: bool) -> int:
         """How many times `suggest` may be asked while the data stays unexplained."""
 
@@ -116,7 +120,7 @@ class Study:
         return self.vocabulary.blank.joined(formula.restricted(formula.outer_slots))
 
 
-def shared_waves(studies: Sequence[Study], receiver: Study) -> Suggestions:
+def shared_waves(studies: Sequence[Study], receiver: Study | None) -> Suggestions:
     units = Formula()
     for study in studies:
         units = units if study is receiver else units.joined(study.waves)

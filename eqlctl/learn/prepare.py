@@ -1,10 +1,11 @@
 """From trials to one table of transitions, and what that table says before any equation is fitted."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
 from scipy import sparse
+from scipy.ndimage import uniform_filter1d
 
 from eqlctl.arrays import Array, stretches
 from eqlctl.data.signals import Signals
@@ -14,6 +15,7 @@ from eqlctl.errors import EqlctlError, listing
 MIN_TRANSITIONS = 40
 EDGE = 0.06  # share of a position's range, at each end, that may hide an end stop
 LONGEST_HORIZON = 15
+REST_SECONDS = 0.5
 
 
 @dataclass
@@ -38,6 +40,17 @@ class Transitions:
     def dt(self) -> float:
         return float(f"{np.median(self.seconds[self.valid]):.9g}")
 
+    @property
+    def is_uniform(self) -> bool:
+        return bool(np.allclose(self.seconds[self.valid], self.dt, rtol=1e-4))
+
+    def delayed(self, seconds: float) -> "Transitions":
+        """The same transitions, with inputs that act a little later or earlier."""
+        inputs = self.inputs.copy()
+        for (start, stop), trial in zip(stretches(self.valid), self.trials(self.valid)):
+            inputs[start:stop] = trial.acting_inputs(seconds)
+        return replace(self, inputs=inputs)
+
     @cached_property
     def quotients(self) -> Array:
         """(n, states): the mean rate over each transition."""
@@ -55,9 +68,10 @@ class Transitions:
     @cached_property
     def varying(self) -> list[int]:
         """The variables that take more than one value."""
-        return np.flatnonzero(np.ptp(self.points()[:, self.valid], axis=1) > 0).tolist()
+        points = self.points()[:, self.valid]
+        return np.flatnonzero(np.ptp(points, axis=1) > 1e-12 * np.abs(points).max(axis=1)).tolist()
 
-    @cached_property
+    @property
     def horizon(self) -> int:
         """Steps over which predictions are judged: as many as most unbroken stretches have, within a limit."""
         lengths = np.array([stop - start for start, stop in stretches(self.valid)])
@@ -72,7 +86,7 @@ class Transitions:
     def held_out(self) -> Array:
         """A mask of every fifth block of transitions."""
         count = int(self.valid.sum())
-        block = min(max(count // 20, self.horizon), count // 5, 4 * LONGEST_HORIZON)
+        block = min(max(count // 20, 2 * self.horizon), count // 5, 4 * LONGEST_HORIZON)
         return self.valid & ((np.cumsum(self.valid) - 1) // block % 5 == 2)
 
     def trials(self, mask: Array) -> list[Trial]:
@@ -88,26 +102,30 @@ def touches(rows: Array) -> Array:
     return rows[:-1] | rows[1:]
 
 
-def join(trials: list[Trial], delay: float = 0.0) -> Transitions:
+def join(trials: list[Trial]) -> Transitions:
+    _require_enough(sum(len(trial.inputs) for trial in trials))
     signals = common_signals(trials)
     data = Transitions(
         signals,
         states=np.concatenate([trial.unwrapped_states() for trial in trials]),
-        inputs=np.concatenate([np.pad(t.acting_inputs(delay), ((0, 1), (0, 0)), "edge") for t in trials])[:-1],
+        inputs=np.concatenate([np.pad(t.inputs, ((0, 1), (0, 0)), "edge") for t in trials])[:-1],
         seconds=np.concatenate([np.append(np.diff(trial.time), 1.0) for trial in trials])[:-1],
         valid=np.concatenate([np.arange(len(t.time)) < len(t.inputs) for t in trials])[:-1],
     )
     _drop_saturated(data)
-    if data.valid.sum() < MIN_TRANSITIONS:
-        raise EqlctlError(
-            f"too little data: {data.valid.sum()} usable steps, and at least {MIN_TRANSITIONS} are needed"
-        )
+    _require_enough(int(data.valid.sum()))
     if not data.moving:
         raise EqlctlError(f"nothing moves: {listing(signals.states)} never change within a trial")
+    _drop_resting(data)
     for column, name in enumerate(signals.variables):
         if column not in data.varying:
             data.notes.append(f"{name} never varies, so its effect could not be learned.")
     return data
+
+
+def _require_enough(steps: int) -> None:
+    if steps < MIN_TRANSITIONS:
+        raise EqlctlError(f"too little data: {steps} usable steps, and at least {MIN_TRANSITIONS} are needed")
 
 
 def _drop_saturated(data: Transitions) -> None:
@@ -126,6 +144,21 @@ def _drop_saturated(data: Transitions) -> None:
         if lost := int((data.valid & touches(clipped)).sum()):
             data.valid &= ~touches(clipped)
             data.notes.append(f"Left out {lost} steps at which {name} was clipped.")
+
+
+def _drop_resting(data: Transitions) -> None:
+    """A machine at rest is often stuck, and long spells of that would outvote the motion in a robust fit."""
+    if data.horizon < LONGEST_HORIZON:
+        return
+    width = max(LONGEST_HORIZON, round(REST_SECONDS / data.dt))
+    smooth = uniform_filter1d(np.where(data.valid[:, None], data.quotients, 0)[:, data.moving], width // 3, axis=0)
+    is_slow = (np.abs(smooth) < 0.1 * np.quantile(np.abs(smooth[data.valid]), 0.97, axis=0)).all(axis=1) & data.valid
+    resting = np.zeros_like(is_slow)
+    for start, stop in stretches(is_slow):
+        resting[start:stop] = stop - start >= width
+    if 0.1 * data.valid.sum() < resting.sum() < data.valid.sum() - 5 * MIN_TRANSITIONS:
+        data.valid &= ~resting
+        data.notes.append(f"Left out {resting.sum()} steps at rest.")
 
 
 def windows(mask: Array, width: int) -> sparse.csr_array:
@@ -151,6 +184,8 @@ def window_width(data: Transitions, state: int) -> int:
     Smooth motion vanishes in high differences, and what the inputs explain is regressed out. White noise of
     deviation σ on the state gives a quotient whose fourth difference has deviation σ √252 / dt.
     """
+    if data.signals.states[state] in data.signals.derived:  # its differences are blurred over several steps
+        return data.horizon
     order = min(4, data.horizon - 1)
     whole = np.convolve(data.valid, np.ones(order + 1), "valid") == order + 1
     if order < 2 or whole.sum() < 20:

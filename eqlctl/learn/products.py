@@ -22,20 +22,20 @@ def propose_products(fit: Fit, vocabulary: Vocabulary) -> dict[Slot, list[Monomi
         present = list(formula.sums[slot])
         if slot.role == "denominator":
             listed = products(plain, 2, 200) + products(tuple(live), 2, 100) + [(f,) for f in offered]
-            listed += _near(present, [*plain, *live])
+            listed += near(present, [*plain, *live])
         else:
             shorter = products(plain, 2, _LISTED_COUNT // max(len(offered), 1))
             listed = products(plain, _LISTED_DEGREE, _LISTED_COUNT) + products(tuple(live), 2, 100)
             listed += [times((factor,), rest) for factor in offered for rest in shorter]
-            listed += _near(present, [*plain, *live]) + used + [times(m, (f,)) for m in present for f in offered]
-        proposals[slot] = [m for m in dict.fromkeys(listed) if len(m) <= MAX_DEGREE and vocabulary.is_canonical(m)]
+            listed += near(present, [*plain, *live]) + used + [times(m, (f,)) for m in present for f in offered]
+        proposals[slot] = [m for m in dict.fromkeys(listed) if len(m) <= MAX_DEGREE and vocabulary.allows(slot, m)]
     ranks = {f.key: (len(formula.units_behind(formula.sums[argument(f.key)])), f.key) for f in offered}
     for unit in filter(vocabulary.is_wave, formula.live_units):
         # A unit joins only the argument of one that ranks above it, so no cycle forms however many join at once.
         inner = [*plain, *(factor for factor in offered if ranks[factor.key] < ranks[unit])]
-        near = _near(list(formula.sums[argument(unit)]), [f for f in inner if f in plain or f in live])
-        listed = dict.fromkeys([(), *((factor,) for factor in inner), *near])
-        proposals[argument(unit)] = [m for m in listed if len(m) <= 3 and vocabulary.is_canonical(m)]
+        close = near(list(formula.sums[argument(unit)]), [f for f in inner if f in plain or f in live])
+        listed = dict.fromkeys([(), *((factor,) for factor in inner), *close])
+        proposals[argument(unit)] = [m for m in listed if len(m) <= 3 and vocabulary.allows(argument(unit), m)]
     return proposals
 
 
@@ -52,7 +52,7 @@ def _products(factors: tuple[Factor, ...], degree: int) -> tuple[Monomial, ...]:
     return tuple(m for size in range(degree + 1) for m in combinations_with_replacement(ordered, size))
 
 
-def _near(monomials: list[Monomial], factors: list[Factor]) -> list[Monomial]:
+def near(monomials: list[Monomial], factors: list[Factor]) -> list[Monomial]:
     """Each monomial with one factor more, one fewer, or one exchanged."""
     fewer = [m[:place] + m[place + 1 :] for m in monomials for place in range(len(m))]
     return fewer + [times(m, (factor,)) for m in dict.fromkeys(monomials + fewer) for factor in factors]

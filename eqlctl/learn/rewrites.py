@@ -25,7 +25,8 @@ from eqlctl.learn.formula import (
 from eqlctl.learn.values import Columns
 
 SAME_WAVE, FLAT_WAVE = 0.25, 0.25  # radians, RMS
-LEAST_TURN = 0.6  # over less, products of the factors do as well as a new sinusoid
+LEAST_TURN = 0.3  # over less, products of the factors do as well as a new sinusoid
+FLAT_SWITCH, SHARP_SWITCH = 1.0, 400.0  # a rate's deviation in widths; beyond the latter no step could follow it
 MOST_OFFERED = 8
 
 
@@ -43,7 +44,9 @@ def tidied(formula: Formula, vocabulary: Vocabulary) -> Formula:
 
 
 def flattened(formula: Formula, columns: Columns, vocabulary: Vocabulary) -> Formula:
-    """Each sinusoid that barely turns over the data, replaced by its tangent. The same object if none does."""
+    """Each unit that is all but straight over the data, replaced by its tangent; and each sign that is too
+    sharp, blunted. The same object if there is none.
+    """
     for unit in filter(vocabulary.is_wave, reversed(formula.live_units)):
         angle = columns.total(argument(unit))
         if angle.std() < FLAT_WAVE:
@@ -54,6 +57,13 @@ def flattened(formula: Formula, columns: Columns, vocabulary: Vocabulary) -> For
                 for kind, level, slope in (("sin", sin, cos), ("cos", cos, -sin))
             }
             formula = formula.substituted(swaps)
+    for unit in set(vocabulary.switches) & set(formula.live_units):
+        sharpness, terms = columns.total(argument(unit)).std(), [t for t in formula.terms if t[0] == argument(unit)]
+        if terms and sharpness > SHARP_SWITCH:
+            formula = formula.pinned({(slot, m): formula.sums[slot][m] * SHARP_SWITCH / sharpness for slot, m in terms})
+        elif sharpness < FLAT_SWITCH:
+            formula = formula.substituted({Factor("tanh", unit): formula.sums[argument(unit)]})
+            formula = formula.joined(vocabulary.blank.restricted([argument(unit)]))
     return formula
 
 
@@ -74,7 +84,8 @@ def distinct_waves(
     in_use = [unit for unit in best.live_units if vocabulary.is_wave(unit)]
     for unit in units:
         is_new = not any(alignment(columns, unit, other) for other in in_use + kept)
-        if is_new and columns.total(argument(unit)).std() > LEAST_TURN:
+        is_allowed = all(vocabulary.allows(argument(unit), m) for each in offer.units_behind([(Factor("sin", unit),)]) if each >= vocabulary.width for m in offer.sums[argument(each)])
+        if is_new and is_allowed and columns.total(argument(unit)).std() > LEAST_TURN:
             kept.append(unit)
         if len(kept) == MOST_OFFERED:
             break
@@ -94,7 +105,7 @@ def rewrites(fit: Fit, vocabulary: Vocabulary) -> Iterator[Formula]:
         if doubled := _doubled(formula, unit):
             yield doubled
         yield from islice(_beats(formula, unit, vocabulary), 1)
-    for output in formula.outputs:
+    for output in () if formula.joints else formula.outputs:
         slot = Slot("denominator", output)
         plain = [m for m in formula.sums[slot] if m and all(unit < vocabulary.width for unit in units_in([m]))]
         if plain and (slot, ()) in formula.fixed and np.median(columns.total(slot)) > 20:

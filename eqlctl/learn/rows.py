@@ -9,17 +9,18 @@ import numpy as np
 
 from eqlctl.arrays import Array
 from eqlctl.learn.fitting import Attempt, Linear
-from eqlctl.learn.formula import Formula, Monomial, Slot
+from eqlctl.learn.formula import Formula, Monomial, Slot, variable
 from eqlctl.learn.values import Columns
 
 ROUNDING = 1e-6
-NEARBY_POLE_COST = 25.0
+NEARBY_POLE_COST, CURVED_INPUT_COST = 25.0, 15.0
 
 
 class Probes:
     """Points at which denominators are checked: the data with each angle anywhere, and twice as wide."""
 
-    def __init__(self, points: Array, angles: Sequence[int]) -> None:
+    def __init__(self, points: Array, angles: Sequence[int], inputs: Sequence[int] = ()) -> None:
+        self._inputs = set(map(variable, inputs))
         rng = np.random.default_rng(0)
         self._inside = points[:, rng.integers(points.shape[1], size=256)]
         self._inside[angles] = rng.uniform(-np.pi, np.pi, self._inside[angles].shape)
@@ -31,11 +32,17 @@ class Probes:
         return not _divides(formula) or Columns(formula, self._inside).clears_poles()
 
     def suspicion(self, formula: Formula) -> float:
-        return NEARBY_POLE_COST if _divides(formula) and not Columns(formula, self._around).clears_poles() else 0.0
+        """A pole near the data, and forces that are not proportional to the inputs, need more evidence."""
+        has_pole = _divides(formula) and not Columns(formula, self._around).clears_poles()
+        powers = [(slot, sum(factor in self._inputs for factor in monomial)) for slot, monomial in formula.terms]
+        curved = sum(power > (slot.role in ("numerator", "force")) for slot, power in powers)
+        return NEARBY_POLE_COST * has_pole + CURVED_INPUT_COST * curved
 
 
 def _divides(formula: Formula) -> bool:
-    return any(slot.role == "denominator" and any(formula.sums[slot]) for slot in formula.outer_slots)
+    return any(
+        slot.role == "mass" or (slot.role == "denominator" and any(formula.sums[slot])) for slot in formula.outer_slots
+    )
 
 
 class RowProblem:
@@ -58,7 +65,7 @@ class RowProblem:
         precision: float = ROUNDING,
     ) -> None:
         self.points, self.targets, self.probes = points, targets, probes
-        self.evidence, self.window = evidence, window
+        self.evidence, self.window, self.precision = evidence, window, precision
         self.floors = precision * np.maximum(targets.std(axis=1), 1e-6 * np.abs(targets).max(axis=1)) + 1e-100
 
     def smooth(self, values: Array) -> Array:

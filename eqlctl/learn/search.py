@@ -13,6 +13,7 @@ import numpy as np
 
 from eqlctl.learn.fitting import Fit, Problem, fit_constants
 from eqlctl.learn.formula import Formula, Monomial, Slot, Term, Vocabulary, argument, units_in
+from eqlctl.learn.lagrange import mass
 from eqlctl.learn.rewrites import flattened, rewrites, tidied
 from eqlctl.learn.subsets import Subsets, shortlist
 
@@ -206,10 +207,10 @@ def _savings_on_dropping(formula: Formula) -> np.ndarray:
 
 
 def _is_essential(fit: Fit, term: Term) -> bool:
-    """Whether dropping a term would turn its unit too far for a first-order view to tell the outcome."""
+    """A joint's own inertia, or a term whose loss would turn its unit too far for a first-order view."""
     slot, monomial = term
     if slot.role != "argument":
-        return False
+        return slot.role == "mass" and not monomial and slot in (mass(k, k) for k in range(len(fit.formula.joints)))
     polynomial = fit.formula.sums[slot]
     if monomial and sum(map(bool, polynomial)) == 1:
         return True

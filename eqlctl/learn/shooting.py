@@ -1,10 +1,10 @@
 """Fitting through the integrator: the error of multi-step predictions over short segments."""
 
 import itertools
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
 
 import casadi as ca
 import numpy as np
@@ -12,32 +12,14 @@ import numpy as np
 from eqlctl.arrays import Array, stretches
 from eqlctl.learn.fitting import Attempt, Fit, Linear, measure
 from eqlctl.learn.formula import Formula, Monomial, Slot
-from eqlctl.learn.kinematics import collocation
+from eqlctl.learn.kinematics import Motion, collocation
 from eqlctl.learn.prepare import Transitions
 from eqlctl.learn.rows import ROUNDING, Probes
 from eqlctl.learn.values import Columns, Values
 from eqlctl.model.buffered import Buffered, dense_function
 from eqlctl.model.operators import operations
-from eqlctl.model.stepping import Stepping
 
-
-@dataclass(frozen=True)
-class Motion:
-    """All that a formula needs to be stepped: the rule, and the rates that are known and not searched.
-
-    Attributes:
-        known: position column → the column of its rate.
-        positions: the columns that the semi-implicit rule moves last.
-    """
-
-    stepping: Stepping
-    known: tuple[tuple[int, int], ...]
-    positions: tuple[int, ...]
-
-    def rates(self, values: Values, count: int) -> list[Any]:
-        learned = dict(zip(values.formula.outputs, values.outputs()))
-        learned |= {position: values.variables[rate] for position, rate in self.known}
-        return [learned.get(state, 0) for state in range(count)]
+SHORT_EQUATION, EXCESS_COST = 7, 60.0
 
 
 class Segments:
@@ -47,11 +29,11 @@ class Segments:
         rows: (segments, horizon + 1) indices of states. real: the same shape, false on padding.
     """
 
-    def __init__(self, data: Transitions, mask: Array, horizon: int, *, most: int, stride: int = 0) -> None:
+    def __init__(self, data: Transitions, mask: Array, horizon: int, *, most: int, overlapping: bool) -> None:
         spans: list[tuple[int, int]] = []
         for start, stop in stretches(mask):
-            if stride:
-                spans += [(a, min(a + horizon, stop)) for a in range(start, max(start, stop - horizon) + 1, stride)]
+            if overlapping:
+                spans += [(a, min(a + horizon, stop)) for a in range(start, max(start, stop - horizon) + 1)]
             else:
                 cuts = np.linspace(start, stop, -(-(stop - start) // horizon) + 1).round().astype(int).tolist()
                 spans += itertools.pairwise(cuts)
@@ -77,11 +59,15 @@ class ShootingProblem:
         self, data: Transitions, segments: Segments, motion: Motion, probes: Probes, *, free_starts: bool
     ) -> None:
         self.segments, self.motion, self.probes, self.free_starts = segments, motion, probes, free_starts
-        self.channels = data.moving
+        # A computed rate is no measurement. A logged one may lag, so predictions are judged by the positions.
+        unused = [data.signals.states.index(name) for name in data.signals.derived]
+        unused += [] if free_starts else [rate for _, rate in motion.known]
+        self.moving, self.channels = data.moving, [state for state in data.moving if state not in unused]
         spread = np.where(data.signals.is_angle, np.minimum(data.states.std(axis=0), 2), data.states.std(axis=0))
         self.floors = ROUNDING * np.maximum(spread, 0.05 * np.abs(data.states).max(axis=0))[self.channels]
         self.counted = segments.real.copy()
-        self.counted[:, 0] = free_starts
+        if not free_starts:  # only the later part of each prediction, where errors are of one size
+            self.counted &= np.arange(segments.real.shape[1]) > 0.6 * (segments.real.sum(axis=1, keepdims=True) - 1)
         self.evidence = float(segments.real[:, 1:].sum() * len(self.channels))
 
     def attempt(self, formula: Formula, near: Attempt | None = None) -> "ShootingAttempt | None":
@@ -91,11 +77,14 @@ class ShootingProblem:
         return self.simulate(formula, starts)
 
     def suspicion(self, formula: Formula) -> float:
-        return self.probes.suspicion(formula)
+        """A fit for prediction is an approximation anyway, so it has to be short enough to read."""
+        lengths = Counter(slot.key for slot, _ in formula.terms if slot.role in ("numerator", "denominator"))
+        excess = 0 if self.free_starts else sum(max(0, length - SHORT_EQUATION) for length in lengths.values())
+        return self.probes.suspicion(formula) + EXCESS_COST * excess
 
-    def predict(self, formula: Formula) -> Fit | None:
+    def predict(self, formula: Formula, near: Fit) -> Fit | None:
         """The loss with the constants as they are; only the starts are fitted."""
-        fit = measure(self, self.attempt(formula))
+        fit = measure(self, self.attempt(formula, near.attempt))
         for _ in range(3 if self.free_starts else 0):
             moved = fit and measure(self, fit.linear.moved(np.zeros(len(formula.terms)), 1.0))
             fit = moved if fit and moved and moved.misfit < fit.misfit else fit
@@ -178,7 +167,7 @@ class ShootingAttempt:
 
         residual = ((segments.states - path)[..., channels] * scale).reshape(count, -1, 1)
         jacobian = propagate(by_constants)
-        by_start = propagate(np.zeros_like(by_state), np.eye(size))[..., channels if problem.free_starts else []]
+        by_start = propagate(np.zeros_like(by_state), np.eye(size))[..., problem.moving if problem.free_starts else []]
         norms = np.linalg.norm(by_start, axis=1, keepdims=True) + 1e-150
         solve_starts = np.linalg.pinv(by_start / norms, rcond=1e-9) / norms.transpose(0, 2, 1)
         counted = np.repeat(problem.counted, len(channels), axis=1)
@@ -197,7 +186,7 @@ class ShootingAttempt:
         def moved(step: Array, share: float) -> "ShootingAttempt | None":
             starts = path[:, 0].copy()
             if problem.free_starts:
-                starts[:, channels] += (solve_starts @ (share * residual - jacobian @ step[:, None]))[..., 0]
+                starts[:, problem.moving] += (solve_starts @ (share * residual - jacobian @ step[:, None]))[..., 0]
             return problem.simulate(formula.moved(step), starts)
 
         return Linear(reduce(residual)[0], reduce(jacobian), effects, moved, columns)

@@ -127,3 +127,24 @@ class Subsets:
 
     def _fitness(self, squared_error: Array) -> Array:
         return self._evidence * np.log(np.maximum(squared_error, 0) + self._offset + 1e-12)
+
+
+def backward_path(columns: Array, target: Array, costs: Array) -> Iterator[tuple[Array, float]]:
+    """(constants, squared error) with all columns (m, rows), then after dropping the least useful, one by one."""
+    lengths = np.linalg.norm(columns, axis=1) + 1e-150
+    scaled = columns / lengths[:, None]
+    gram, match, kept = scaled @ scaled.T + 1e-10 * np.eye(len(scaled)), scaled @ target, np.arange(len(scaled))
+    while len(kept):
+        # The inverse is made afresh every few steps, since updating it loses digits.
+        inverse = np.linalg.inv(gram[np.ix_(kept, kept)])
+        solved = inverse @ match[kept]
+        error = float(np.sum((target - solved @ scaled[kept]) ** 2))
+        for _ in range(1 + len(kept) // 10):
+            constants = np.zeros(len(scaled))
+            constants[kept] = solved / lengths[kept]
+            yield constants, error
+            losses = solved**2 / np.abs(np.diag(inverse))
+            worst = int((losses / costs[kept] ** 8).argmin())  # of near twins, the costlier goes
+            pull, rest = inverse[worst] / inverse[worst, worst], np.arange(len(kept)) != worst
+            solved, error = (solved - solved[worst] * pull)[rest], error + losses[worst]
+            inverse, kept = (inverse - np.outer(inverse[worst], pull))[np.ix_(rest, rest)], kept[rest]

@@ -9,21 +9,28 @@ from eqlctl.arrays import Array, wrap
 from eqlctl.learn.calibration import MAX_EVIDENCE, Calibration, Calibrator
 from eqlctl.learn.fitting import Fit
 from eqlctl.learn.formula import Formula, Slot
+from eqlctl.learn.kinematics import Motion
+from eqlctl.learn.lagrange import POTENTIAL, mass
 from eqlctl.learn.prepare import Transitions
-from eqlctl.learn.shooting import Motion
-from eqlctl.learn.values import Symbols
+from eqlctl.learn.rows import RowProblem
+from eqlctl.learn.search import Found
+from eqlctl.learn.values import Columns, Symbols
+from eqlctl.model.mechanics import MAX_JOINTS, Mechanics
 from eqlctl.model.model import Model
 from eqlctl.model.printing import show
-from eqlctl.model.record import Constant, Record
+from eqlctl.model.record import Candidate, Constant, Record
 from eqlctl.model.score import Score
 
 POOR = 0.7  # of the error of the better trivial predictor
 
 
-def to_model(data: Transitions, calibrator: Calibrator, chosen: Calibration, method: str, notes: list[str]) -> Model:
+def to_model(
+    calibrator: Calibrator, chosen: Calibration, method: str, notes: list[str], front: Sequence[Candidate]
+) -> Model:
+    data, exclusions = calibrator.data, calibrator.exclusions
     names = data.signals.variables
     trained = _bare_model(data, chosen.formula, chosen.motion)
-    score = trained.score(data.trials(calibrator.held_out), horizon=data.horizon * data.dt)
+    score = trained.score(data.trials(exclusions.held_out), horizon=data.horizon * data.dt)
     final = calibrator.final(chosen)
     inflation = max(1.0, final.attempt.residual.size / MAX_EVIDENCE) if chosen.verdict == "approximate" else 1.0
     record = Record(
@@ -32,14 +39,29 @@ def to_model(data: Transitions, calibrator: Calibrator, chosen: Calibration, met
         held_out=score,
         ranges={
             name: _covered(values, name in data.signals.angles)
-            for name, values in zip(names, data.points(0)[:, calibrator.usable])
+            for name, values in zip(names, data.points(0)[:, exclusions.usable])
         },
+        start=dict(zip(data.signals.states, data.states[0].tolist())),
         factors=factor_origins(final.formula, names),
         constants=constants_of(final, names, [f"{name}'" for name in data.signals.states], inflation),
-        front=(),
+        front=front,
         notes=(*data.notes, *notes),
     )
     return replace(_bare_model(data, final.formula, chosen.motion), record=record)
+
+
+def front_of(output: str, front: Sequence[Found], held_out: RowProblem, names: Sequence[str]) -> list[Candidate]:
+    """The first stage's candidates for one rate, or for the whole mechanism."""
+    candidates = []
+    for found in sorted(front, key=lambda each: each.cost):
+        formula = found.fit.formula
+        miss = held_out.smooth(held_out.targets - Columns(formula, held_out.points).predictions)
+        error = float(np.sqrt(np.mean((miss / (held_out.targets.std(axis=1, keepdims=True) + 1e-300)) ** 2)))
+        written = "" if formula.joints else show(Symbols(formula, names).outputs()[0])
+        candidates.append(
+            Candidate(output=output, size=len(formula.terms), error=error, equation=written, chosen=found is front[0])
+        )
+    return candidates
 
 
 def factor_origins(formula: Formula, names: Sequence[str]) -> dict[str, str]:
@@ -59,8 +81,11 @@ def constants_of(
     symbols = Symbols(fit.formula, names)
 
     def place(slot: Slot) -> str:
-        subject = show(symbols.total(slot)) if slot.role == "argument" else outputs[slot.key]
-        return f"argument {subject}" if slot.role == "argument" else f"{slot.role} of {subject}"
+        if slot.role == "argument":
+            return f"argument {show(symbols.total(slot))}"
+        if slot.role == "mass":
+            return f"mass[{slot.key // MAX_JOINTS}, {slot.key % MAX_JOINTS}]"
+        return "potential" if slot == POTENTIAL else f"{slot.role} of {outputs[slot.key]}"
 
     return tuple(
         Constant(place=place(slot), term=show(symbols.monomial(monomial)), value=value, standard_error=error)
@@ -72,6 +97,15 @@ def constants_of(
 
 def _bare_model(data: Transitions, formula: Formula, motion: Motion) -> Model:
     signals = data.signals
+    if formula.joints:
+        symbols, joints = Symbols(formula, signals.variables), range(len(formula.joints))
+        mechanics = Mechanics(
+            tuple((signals.states[position], signals.states[rate]) for position, rate in formula.joints),
+            tuple(tuple(symbols.total(mass(row, column)) for column in joints) for row in joints),
+            symbols.total(POTENTIAL),
+            tuple(symbols.total(Slot("force", rate)) for _, rate in formula.joints),
+        )
+        return Model(signals, dict.fromkeys(signals.states, 0), data.dt, motion.stepping, mechanics=mechanics)
     rates = motion.rates(Symbols(formula, signals.variables), len(signals.states))
     return Model(signals, dict(zip(signals.states, rates)), data.dt, motion.stepping)
 

@@ -9,6 +9,8 @@ import sympy
 
 from eqlctl.arrays import Array
 from eqlctl.learn.formula import Factor, Formula, Monomial, Slot, argument
+from eqlctl.learn.lagrange import imbalance, mass, system
+from eqlctl.model.mechanics import eliminate
 from eqlctl.model.operators import FUNCTIONS, operations
 
 
@@ -19,6 +21,7 @@ class Values:
         self.formula, self.variables, self._table = formula, variables, table
         self._monomials: dict[Monomial, Any] = {(): 1}
         self._sums: dict[Slot, Any] = {}
+        self._slopes: dict[tuple[Slot, int], Any] = {}
 
     def monomial(self, monomial: Monomial) -> Any:
         value = self._monomials.get(monomial)
@@ -39,6 +42,8 @@ class Values:
         return self._sums[slot]
 
     def outputs(self) -> list[Any]:
+        if self.formula.joints:
+            return eliminate(*system(self))[0]
         return [
             self.total(Slot("numerator", output)) / self.total(Slot("denominator", output))
             for output in self.formula.outputs
@@ -50,6 +55,26 @@ class Values:
             return 1 - self.monomial((factor,)) ** 2
         other = self.monomial((Factor("cos" if factor.kind == "sin" else "sin", factor.key),))
         return other if factor.kind == "sin" else -other
+
+    def monomial_slope(self, monomial: Monomial, column: int) -> Any:
+        """The derivative by a variable; the integer 0 if it does not occur."""
+        total = 0
+        for place, factor in enumerate(monomial):
+            inner = (
+                int(factor.key == column)
+                if factor.kind == "variable"
+                else self.total_slope(argument(factor.key), column)
+            )
+            if not (isinstance(inner, int) and inner == 0):
+                outer = 1 if factor.kind == "variable" else self.slope(factor)
+                total = total + inner * outer * self.monomial(monomial[:place] + monomial[place + 1 :])
+        return total
+
+    def total_slope(self, slot: Slot, column: int) -> Any:
+        if (slot, column) not in self._slopes:
+            slopes = ((c, self.monomial_slope(m, column)) for m, c in self.formula.sums[slot].items())
+            self._slopes[slot, column] = sum(c * slope for c, slope in slopes if not isinstance(slope, int) or slope)
+        return self._slopes[slot, column]
 
     def weighted(self, polynomial: Mapping[Monomial, Any]) -> Any:
         return sum(constant * self.monomial(monomial) for monomial, constant in polynomial.items())
@@ -86,12 +111,41 @@ class Columns(Values):
 
     def effects(self, slot: Slot, monomials: Sequence[Monomial]) -> Array:
         """(monomials, outputs, n): how the outputs change with the constant of each monomial in `slot`."""
-        return self.stacked(monomials)[:, None, :] * self._sensitivities[slot]
+        if not self.formula.joints:
+            return self.stacked(monomials)[:, None, :] * self._sensitivities[slot]
+        if slot.role == "argument":
+            return np.array([self._nudged(slot, monomial) for monomial in monomials])
+        rows = -self.imbalances(slot, monomials, self.predictions)
+        return np.stack(eliminate(self._masses, list(rows.transpose(1, 0, 2)))[0], axis=1)
+
+    def imbalances(self, slot: Slot, monomials: Sequence[Monomial], accelerations: Array) -> Array:
+        """(monomials, joints, n): what each adds to the Euler–Lagrange equations at these accelerations."""
+        amounts = self.stacked(monomials)
+        slopes = np.zeros((0 if slot.role == "force" else len(self.formula.joints), *amounts.shape))
+        for rows, (position, _) in zip(slopes, self.formula.joints):
+            for row, monomial in zip(rows, monomials):
+                row[:] = self.monomial_slope(monomial, position)
+        return np.stack(
+            np.broadcast_arrays(amounts, *imbalance(self, slot, amounts, list(slopes), list(accelerations)))[1:], axis=1
+        )
 
     def clears_poles(self) -> bool:
-        """Whether every denominator stays well above zero on these points."""
-        denominators = (self.total(Slot("denominator", output)) for output in self.formula.outputs)
-        return all(values.min() > 1e-3 * values.mean() > 0 for values in denominators)
+        """Whether every denominator stays well above zero on these points, or the mass matrix positive definite."""
+        if self.formula.joints:
+            divisors = eliminate(self._masses, [0.0] * len(self._masses))[1]
+        else:
+            divisors = [self.total(Slot("denominator", output)) for output in self.formula.outputs]
+        return all(values.min() > 1e-3 * values.mean() > 0 for values in divisors)
+
+    @cached_property
+    def _masses(self) -> list[list[Array]]:
+        joints = range(len(self.formula.joints))
+        return [[self.total(mass(row, column)) for column in joints] for row in joints]
+
+    def _nudged(self, slot: Slot, monomial: Monomial) -> Array:
+        step = 1e-6 / (np.abs(self.monomial(monomial)).max() + 1e-300)
+        nudged = self.formula.changed({(slot, monomial): self.formula.sums[slot].get(monomial, 0.0) + step})
+        return (Columns(nudged, self.variables).predictions - self.predictions) / step
 
     @cached_property
     def _sensitivities(self) -> dict[Slot, Array]:

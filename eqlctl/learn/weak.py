@@ -1,11 +1,13 @@
 """The first stage of identification: each rate fitted on its own, to windowed difference quotients."""
 
+from copy import copy
+
 import numpy as np
 from scipy.ndimage import binary_dilation
 
 from eqlctl.arrays import Array
-from eqlctl.learn.fitting import Fit
 from eqlctl.learn.formula import Formula, Vocabulary
+from eqlctl.learn.kinematics import Motion
 from eqlctl.learn.prepare import Transitions, window_width, windows
 from eqlctl.learn.rows import Probes, RowProblem
 from eqlctl.learn.values import Columns
@@ -19,25 +21,49 @@ QUOTIENT_ERROR = 1e-3  # finer terms would fit the quotient's own error; calibra
 class WeakForm:
     """Difference quotients paired with the state `fraction` of the way through each transition."""
 
+    close = 8 * QUOTIENT_ERROR  # a miss that could be the quotient's error alone
+
     def __init__(self, data: Transitions, fraction: float, vocabulary: Vocabulary) -> None:
         self._data = data
         self.points = data.points(fraction)
-        self.probes = Probes(self.points[:, data.valid], vocabulary.angles)
+        self.probes = Probes(
+            self.points[:, data.valid], vocabulary.angles, range(data.states.shape[1], len(self.points))
+        )
+        self._rates, self._precision, self._fraction = data.quotients, QUOTIENT_ERROR, fraction
         self._widths = {state: window_width(data, state) for state in data.moving}
 
-    def problem(self, state: int, mask: Array) -> RowProblem:
-        width = self._widths[state]
+    def problem(self, states: list[int], mask: Array) -> RowProblem:
+        width = max(self._widths[state] for state in states)
         mask = _thinned(mask, max(4 * width, 10))
         window = windows(mask, width)[:, mask] if width > 1 else None
-        evidence = min(MAX_EVIDENCE, mask.sum() / max(1, width / 2))
-        targets = self._data.quotients[mask, state][None]
-        return RowProblem(
-            self.points[:, mask], targets, self.probes, evidence=evidence, window=window, precision=QUOTIENT_ERROR
-        )
+        evidence = min(MAX_EVIDENCE, mask.sum() / max(1, width / 3)) * len(states)
+        points, targets = np.ascontiguousarray(self.points[:, mask]), self._rates[mask][:, states].T
+        return RowProblem(points, targets, self.probes, evidence=evidence, window=window, precision=self._precision)
 
-    def is_close(self, state: int, fit: Fit) -> bool:
-        """Whether what is left of a rate could be the error of the quotient alone."""
-        return bool(fit.scales[0] < 10 * QUOTIENT_ERROR * self._data.quotients[self._data.valid, state].std())
+    def corrected(self, formula: Formula, motion: Motion) -> "WeakForm":
+        """The same, less the error that a quotient makes over one step of `formula`."""
+        data, count = self._data, self._data.states.shape[1]
+
+        def rate(states: Array) -> Array:
+            rates = motion.rates(Columns(formula, np.vstack([states, data.inputs.T])), count)
+            return np.array(np.broadcast_arrays(data.seconds, *rates)[1:])
+
+        start, stepping = data.states[:-1].T, motion.stepping.replace(substeps=max(4, motion.stepping.substeps))
+        change = stepping.advance(rate, start, data.seconds, 0) - start
+        error = change / data.seconds - rate(start + self._fraction * change)
+        finer = copy(self)
+        finer._rates, finer._precision = data.quotients - np.nan_to_num(error.T, posinf=0, neginf=0), self._precision / 15
+        return finer
+
+    def miss(self, formula: Formula, mask: Array) -> float:
+        """The worst rate's typical residual, as a share of that rate's deviation."""
+        problem = self.problem(formula.outputs, mask)
+        residual = problem.smooth(problem.targets - Columns(formula, problem.points).predictions)
+        return float(
+            np.nan_to_num(
+                np.median(np.abs(residual), axis=1) / (problem.targets.std(axis=1) + 1e-300), nan=np.inf
+            ).max()
+        )
 
     def outliers(self, formula: Formula, trusted: Array) -> Array:
         """A mask of the transitions that the formula misses by far more than it misses the trusted ones."""

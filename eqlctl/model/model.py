@@ -1,10 +1,8 @@
 """Equations of motion, with everything needed to step and control them."""
 
-import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from numbers import Real
 from typing import Any
 
 import casadi as ca
@@ -15,18 +13,18 @@ from numpy.typing import ArrayLike
 from eqlctl.arrays import Array
 from eqlctl.data.signals import Signals, as_names
 from eqlctl.data.trial import Trial, as_trials
-from eqlctl.errors import EqlctlError, listing, require_positive
-from eqlctl.files import PathLike, read_bytes, write_bytes
+from eqlctl.errors import EqlctlError, listing, require_known, require_positive
+from eqlctl.files import PathLike
+from eqlctl.model.document import SavedMechanics, SavedModel, reading
+from eqlctl.model.mechanics import Mechanics
 from eqlctl.model.operators import Program, operations
-from eqlctl.model.printing import show, show_name
+from eqlctl.model.parsing import as_expression
+from eqlctl.model.printing import latex, latex_block, latex_name, show, show_name
 from eqlctl.model.record import VERDICTS, Record
 from eqlctl.model.score import Score, score_predictions
 from eqlctl.model.stepping import Stepping
-from eqlctl.model.trees import from_tree, require_size, to_tree
-from eqlctl.schema import Schema, require_format
+from eqlctl.model.trees import from_trees, to_tree
 
-KIND, FORMAT = "eqlctl model", 1
-MAX_FILE_BYTES = 5_000_000
 MAX_DELAY_STEPS = 100
 DIVERGED = 1e12
 
@@ -39,8 +37,9 @@ class Model:
         equations: state name → SymPy expression of its rate.
         dt: seconds per step.
         stepping: the rule that `step` follows.
-        delay: seconds by which an input acts late.
+        delay: seconds by which an input acts late. Negative if the log recorded its inputs late.
         record: held-out error, data ranges, standard errors and provenance; None unless learned.
+        mechanics: the mass matrix, potential and forces, in the mechanical form. They give the joints' equations.
     """
 
     signals: Signals
@@ -49,16 +48,25 @@ class Model:
     stepping: Stepping = field(default_factory=Stepping)
     delay: float = 0.0
     record: Record | None = None
+    mechanics: Mechanics | None = None
 
     def __post_init__(self) -> None:
         require_positive(dt=self.dt)
-        if not 0 <= self.delay <= MAX_DELAY_STEPS * self.dt:
-            raise EqlctlError(f"delay must be from 0 to {MAX_DELAY_STEPS} steps, not {self.delay!r} s")
+        if not abs(self.delay) <= MAX_DELAY_STEPS * self.dt:
+            raise EqlctlError(f"delay must be within {MAX_DELAY_STEPS} steps, not {self.delay!r} s")
         if set(self.equations) != set(self.states):
             raise EqlctlError(f"need one equation for each of {listing(self.states)}")
         # Passing through the file format checks every node, and makes a saved model equal to this one.
-        trees = [to_tree(_as_expression(name, self.equations[name])) for name in self.states]
-        object.__setattr__(self, "equations", dict(zip(self.states, _from_trees(trees, self.signals))))
+        variables, equations = self.signals.variables, {}
+        if self.mechanics:
+            require_known([name for joint in self.mechanics.joints for name in joint], self.states, "joint")
+            object.__setattr__(self, "mechanics", SavedMechanics.of(self.mechanics).restored(variables))
+            equations = dict(self.mechanics.equations)
+        others = [name for name in self.states if name not in equations]
+        equations |= zip(
+            others, from_trees([to_tree(as_expression(self.equations[name], variables)) for name in others], variables)
+        )
+        object.__setattr__(self, "equations", {name: equations[name] for name in self.states})
 
     @classmethod
     def from_equations(
@@ -69,7 +77,7 @@ class Model:
         dt: float,
         angles: Sequence[str] = (),
     ) -> "Model":
-        """A model from SymPy expressions by state name. Symbols are matched by name.
+        """A model from SymPy expressions by state name, or text as a model prints it. Symbols are matched by name.
 
         Args:
             inputs: name → (low, high).
@@ -115,14 +123,32 @@ class Model:
 
     @cached_property
     def program(self) -> Program:
-        return Program(list(self.equations.values()), self.signals.variables)
+        solved = [rate for _, rate in self.mechanics.joints] if self.mechanics else []
+        program = Program(
+            [sympy.S.Zero if name in solved else rate for name, rate in self.equations.items()], self.signals.variables
+        )
+        for name, place in zip(
+            solved, program.solve(self.mechanics.mass, self.mechanics.drives) if self.mechanics else ()
+        ):
+            program.outputs[self.states.index(name)] = place
+        return program
+
+    def mass_matrix(self, x: ArrayLike) -> Array:
+        """(n, joints, joints) at states x (n, states), in the order of `mechanics.joints`."""
+        mass = self._require_mechanics().mass
+        values = self._evaluate([entry for row in mass for entry in row], x)
+        return values.reshape(*values.shape[:-1], len(mass), len(mass))
+
+    def energy(self, x: ArrayLike) -> Array:
+        """(n,) kinetic plus potential energy, in the units in which the first input is a force."""
+        return self._evaluate([self._require_mechanics().energy], x)[..., 0]
 
     def derivative(self, x: ArrayLike, u: ArrayLike = ()) -> Array:
         """Rates (n, states) at states x (n, states) and inputs u (n, inputs). One row may be given flat."""
         return self._derivative(*self._checked(x, u))
 
     def step(self, x: ArrayLike, u: ArrayLike = (), dt: float | None = None) -> Array:
-        """The states `dt` later (by default the model's own step), holding u. Angles are not wrapped, and u acts at once."""
+        """The states `dt` later (by default, one step), with u acting at once. Angles are not wrapped."""
         return self._step(*self._checked(x, u), self.dt if dt is None else dt)
 
     def simulate(self, x0: ArrayLike, inputs: ArrayLike | None = None, *, seconds: float | None = None) -> Array:
@@ -142,7 +168,7 @@ class Model:
             raise EqlctlError("simulate takes one start (states,) and inputs (steps, inputs)")
         path = np.tile(start, (len(held) + 1, 1))
         time = np.arange(len(path)) * self.dt
-        for index, value in enumerate(Trial(time, path, held, self.signals).acting_inputs(self.delay)):
+        for index, value in enumerate(Trial(time, path, held, self.signals).acting_inputs(max(0.0, self.delay))):
             path[index + 1] = self._step(path[index], value, self.dt)
             if not np.abs(path[index + 1]).max() < DIVERGED * max(1.0, np.abs(start).max()):
                 raise EqlctlError(f"the simulation diverged near t = {time[index]:.3g} s")
@@ -154,7 +180,7 @@ class Model:
             horizon = self.record.held_out.horizon if self.record else 15 * self.dt
         require_positive(horizon=horizon)
         return score_predictions(
-            [self._in_my_order(trial) for trial in as_trials(trials)],
+            self.in_my_order(trials),
             self._step,
             rates=self.rates,
             horizon=horizon,
@@ -168,29 +194,63 @@ class Model:
         rates = self.program.run(operations("casadi"), [*ca.vertsplit(x), *ca.vertsplit(u)][: x.numel() + u.numel()])
         return ca.Function("dynamics", [x, u], [ca.densify(ca.SX(ca.vertcat(*rates)))], ["x", "u"], ["rate"])
 
+    def to_latex(self) -> str:
+        """The equations as one `aligned` block, for use inside mathematics."""
+        rows = self._rows(lambda name: rf"\frac{{d}}{{dt}} {latex_name(name)}", latex, r"\left({}\right) {}")
+        return latex_block(rows)
+
+    def to_torch(self) -> Any:
+        """A differentiable `torch.nn.Module`: calling it gives the rates, and `.step(x, u)` the next states."""
+        from eqlctl.model.torch_module import Dynamics
+
+        return Dynamics(self.program, self.stepping, self.dt, self.is_position)
+
+    def _repr_latex_(self) -> str:
+        return f"$${self.to_latex()}$$"
+
     def save(self, path: PathLike) -> None:
         """Write versioned JSON. The file appears whole or not at all."""
-        document = _Document(
-            kind=KIND,
-            format=FORMAT,
+        joints = [name for joint in self.mechanics.joints for name in joint] if self.mechanics else []
+        SavedModel(
             signals=self.signals,
-            equations={name: to_tree(rate) for name, rate in self.equations.items()},
+            equations={name: to_tree(rate) for name, rate in self.equations.items() if name not in joints},
+            mechanics=self.mechanics and SavedMechanics.of(self.mechanics),
             dt=self.dt,
             stepping=self.stepping,
             delay=self.delay,
             record=self.record,
-        )
-        write_bytes(path, document.model_dump_json().encode() + b"\n")
+        ).write(path)
 
     def __repr__(self) -> str:
-        lines = [f"{show_name(name)}' = {show(rate)}" for name, rate in self.equations.items()]
+        lines = [f"{left} = {right}" for left, right in self._rows(lambda name: f"{show_name(name)}'", show, "({})*{}")]
+        if self.mechanics:
+            lines.insert(len(lines) - len(self.mechanics.joints), "M(q) q̈ = forces, row by row:")
         if self.delay:
-            lines.append(f"Inputs act {self.delay:.3g} s late.")
+            lines.append(f"Inputs {'act' if self.delay > 0 else 'were logged'} {abs(self.delay):.3g} s late.")
         if self.record:
             covered = (f"{name} {low:.3g} to {high:.3g}" for name, (low, high) in self.record.ranges.items())
             lines += ["", VERDICTS[self.record.verdict], f"Held-out {self.record.held_out}"]
             lines += [f"The data covered {', '.join(covered)}.", *self.record.notes]
         return "\n".join(lines)
+
+    def _rows(
+        self, rate_of: Callable[[str], str], write: Callable[[sympy.Expr], str], product: str
+    ) -> list[tuple[str, str]]:
+        """Both sides of each equation. In the mechanical form the last rows are those of M(q) q̈ = ..."""
+        solved = [rate for _, rate in self.mechanics.joints] if self.mechanics else []
+        rows = [(rate_of(name), write(rate)) for name, rate in self.equations.items() if name not in solved]
+        for masses, drive in zip(self.mechanics.mass, self.mechanics.drives) if self.mechanics else ():
+            left = [product.format(write(entry), rate_of(name)) for entry, name in zip(masses, solved) if entry != 0]
+            rows.append((" + ".join(left), write(drive)))
+        return rows
+
+    def _require_mechanics(self) -> Mechanics:
+        if self.mechanics is None:
+            raise EqlctlError("this model is in the explicit form, so it has no mass matrix or energy")
+        return self.mechanics
+
+    def _evaluate(self, expressions: Sequence[sympy.Expr], x: ArrayLike) -> Array:
+        return _run(Program(expressions, self.signals.variables), *self._checked(x, np.zeros(len(self.inputs))))
 
     def _checked(self, x: ArrayLike, u: ArrayLike) -> tuple[Array, Array]:
         states, inputs = np.atleast_1d(np.asarray(x, dtype=float)), np.atleast_1d(np.asarray(u, dtype=float))
@@ -202,64 +262,38 @@ class Model:
         return states, inputs
 
     def _derivative(self, x: Array, u: Array) -> Array:
-        columns = [values[..., index] for values in (x, u) for index in range(values.shape[-1])]
-        rates = np.empty((*np.broadcast_shapes(x.shape[:-1], u.shape[:-1]), x.shape[-1]))
-        with np.errstate(all="ignore"):
-            for index, rate in enumerate(self.program.run(operations("numpy"), columns)):
-                rates[..., index] = rate
-        return rates
+        return _run(self.program, x, u)
 
     def _step(self, x: Array, u: Array, seconds: Any) -> Array:
         with np.errstate(all="ignore"):
             return self.stepping.advance(lambda state: self._derivative(state, u), x, seconds, self.is_position)
 
-    def _in_my_order(self, trial: Trial) -> Trial:
-        theirs = trial.signals
+    def in_my_order(self, trials: Trial | Sequence[Trial]) -> list[Trial]:
+        """The trials with exactly this model's columns, matched by name."""
+        trials = as_trials(trials)
+        theirs = trials[0].signals
         missing = [name for name in self.states if name not in theirs.states]
         missing += [name for name in self.inputs if name not in theirs.inputs]
         if missing:
             raise EqlctlError(f"the trials lack {listing(missing)}; they have {listing(theirs.variables)}")
-        states = trial.states[:, [theirs.states.index(name) for name in self.states]]
-        inputs = trial.inputs[:, [theirs.inputs.index(name) for name in self.inputs]]
-        return Trial(trial.time, states, inputs, self.signals)
-
-
-class _Document(Schema):
-    kind: str
-    format: int
-    signals: Signals
-    equations: dict[str, Any]
-    dt: float
-    stepping: Stepping
-    delay: float
-    record: Record | None
+        states, inputs = list(map(theirs.states.index, self.states)), list(map(theirs.inputs.index, self.inputs))
+        return [Trial(trial.time, trial.states[:, states], trial.inputs[:, inputs], self.signals) for trial in trials]
 
 
 def load(path: PathLike) -> Model:
     """Read a model that `Model.save` wrote. Nothing in the file is run."""
-    content = read_bytes(path, limit=MAX_FILE_BYTES)
-    try:
-        fields = json.loads(content)
-        require_format(fields, KIND, FORMAT)
-        saved = _Document(**fields)
-        equations = dict(zip(saved.equations, _from_trees(list(saved.equations.values()), saved.signals)))
-        return Model(saved.signals, equations, saved.dt, saved.stepping, saved.delay, saved.record)
-    except EqlctlError as error:
-        raise EqlctlError(f"cannot load {path}: {error}") from error
-    except RecursionError as error:
-        raise EqlctlError(f"cannot load {path}: it is nested too deeply") from error
-    except ValueError as error:
-        raise EqlctlError(f"cannot load {path}: it is damaged or not JSON ({error})") from error
+    with reading(path) as saved:
+        variables = saved.signals.variables
+        mechanics = saved.mechanics.restored(variables) if saved.mechanics else None
+        equations = dict.fromkeys((name for joint in mechanics.joints for name in joint) if mechanics else (), 0)
+        equations |= zip(saved.equations, from_trees(list(saved.equations.values()), variables))
+        return Model(saved.signals, equations, saved.dt, saved.stepping, saved.delay, saved.record, mechanics)
 
 
-def _from_trees(trees: list[Any], signals: Signals) -> list[sympy.Expr]:
-    require_size(trees)
-    return [from_tree(tree, signals.variables) for tree in trees]
-
-
-def _as_expression(name: str, rate: Any) -> sympy.Expr:
-    if isinstance(rate, sympy.Expr):
-        return rate
-    if isinstance(rate, Real):
-        return sympy.Integer(rate) if isinstance(rate, int) else sympy.Float(float(rate))
-    raise EqlctlError(f"the equation of {name!r} must be a SymPy expression or a number, not {type(rate).__name__}")
+def _run(program: Program, x: Array, u: Array) -> Array:
+    columns = [values[..., index] for values in (x, u) for index in range(values.shape[-1])]
+    results = np.empty((*np.broadcast_shapes(x.shape[:-1], u.shape[:-1]), len(program.outputs)))
+    with np.errstate(all="ignore"):
+        for index, result in enumerate(program.run(operations("numpy"), columns)):
+            results[..., index] = result
+    return results

@@ -2,6 +2,7 @@
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from functools import cache, reduce
 from importlib import import_module
 from typing import Any, Literal, NamedTuple
@@ -9,6 +10,7 @@ from typing import Any, Literal, NamedTuple
 import sympy
 
 from eqlctl.errors import EqlctlError, listing
+from eqlctl.model.mechanics import eliminate
 
 Backend = Literal["numpy", "casadi", "torch"]
 
@@ -50,7 +52,11 @@ def operator_name(node: sympy.Expr) -> str:
 @cache
 def operations(backend: Backend) -> dict[str, Callable[..., Any]]:
     library = import_module(backend)
-    return ARITHMETIC | {name: getattr(library, getattr(entry, backend)) for name, entry in FUNCTIONS.items()}
+    return (
+        ARITHMETIC
+        | {"Sub": operator.sub, "Div": operator.truediv}
+        | {name: getattr(library, getattr(entry, backend)) for name, entry in FUNCTIONS.items()}
+    )
 
 
 class Program:
@@ -59,25 +65,51 @@ class Program:
     def __init__(self, expressions: Sequence[sympy.Expr], variables: Sequence[str]) -> None:
         self._places = {sympy.Symbol(name): index for index, name in enumerate(variables)}
         self.steps: list[tuple[str, Any]] = []
+        self._count = len(variables)
         self.outputs = [self._place(expression) for expression in expressions]
+
+    def solve(self, matrix: Sequence[Sequence[sympy.Expr]], right: Sequence[sympy.Expr]) -> list[int]:
+        """Add the steps that solve a symmetric linear system, and give the places of its solution."""
+        rows = [[_Traced(self, self._place(entry)) for entry in row] for row in [*matrix, right]]
+        return [entry.place for entry in eliminate(rows[:-1], rows[-1])[0]]
+
+    def append(self, name: str, operands: Any) -> int:
+        self.steps.append((name, operands))
+        return self._count + len(self.steps) - 1
 
     def _place(self, node: sympy.Expr) -> int:
         if node not in self._places:
             if node.is_number:
-                self.steps.append(("number", int(node) if node.is_Integer else float(node)))
+                self._places[node] = self.append("number", int(node) if node.is_Integer else float(node))
             else:
-                self.steps.append((operator_name(node), [self._place(argument) for argument in node.args]))
-            self._places[node] = len(self._places)
+                self._places[node] = self.append(operator_name(node), [self._place(each) for each in node.args])
         return self._places[node]
 
     def run(self, table: Mapping[str, Callable[..., Any]], variables: Sequence[Any]) -> list[Any]:
-        """The value of each expression. A constant one gives a Python number."""
+        """The value of each expression. A constant one is a Python number, unless the table converts "number"."""
         values = list(variables)
         for name, operands in self.steps:
             if name == "number":
-                values.append(operands)
+                values.append(table["number"](operands) if "number" in table else operands)
             elif len(operands) == 1:
                 values.append(table[name](values[operands[0]]))
             else:
                 values.append(reduce(table[name], [values[index] for index in operands]))
         return [values[index] for index in self.outputs]
+
+
+@dataclass(frozen=True)
+class _Traced:
+    """A value of a program. Arithmetic on it adds steps."""
+
+    program: Program
+    place: int
+
+    def __sub__(self, other: "_Traced") -> "_Traced":
+        return _Traced(self.program, self.program.append("Sub", [self.place, other.place]))
+
+    def __mul__(self, other: "_Traced") -> "_Traced":
+        return _Traced(self.program, self.program.append("Mul", [self.place, other.place]))
+
+    def __truediv__(self, other: "_Traced") -> "_Traced":
+        return _Traced(self.program, self.program.append("Div", [self.place, other.place]))

@@ -26,7 +26,10 @@ class Constant(Schema):
 
 
 class Candidate(Schema):
-    """A point on the front of size against error. `error` is the RMS residual on held-out data."""
+    """A point on the front of size against error.
+
+    `error` is the RMS residual on held-out data; for dynamics, as a share of the rate's deviation.
+    """
 
     output: str
     size: int
@@ -41,6 +44,7 @@ class Record(Schema):
     Attributes:
         held_out: prediction error on data that the choice of terms never saw.
         ranges: (low, high) that the data covered, for each state and input.
+        start: the first trial's first state.
         factors: where each factor of the equations came from.
         notes: what was inferred or left out, and why.
     """
@@ -49,6 +53,7 @@ class Record(Schema):
     verdict: Verdict
     held_out: Score
     ranges: dict[str, tuple[FiniteFloat, FiniteFloat]]
+    start: dict[str, FiniteFloat]
     factors: dict[str, str]
     constants: tuple[Constant, ...]
     front: tuple[Candidate, ...]

@@ -3,12 +3,21 @@
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
+from pydantic import Field
 
 from eqlctl.arrays import Array, wrap
 from eqlctl.data.trial import Trial
 from eqlctl.schema import Schema
 
-MAX_STARTS = 2000
+MAX_STARTS, EXAMPLES, EXAMPLE_POINTS = 2000, 8, 16
+
+
+class Example(Schema):
+    """One prediction, to be drawn: rows of states over `time`, with angles unwrapped."""
+
+    time: tuple[float, ...]
+    measured: tuple[tuple[float, ...], ...]
+    predicted: tuple[tuple[float, ...], ...]
 
 
 class Score(Schema):
@@ -27,6 +36,7 @@ class Score(Schema):
     predictions: int
     diverged: int
     outside: dict[str, float]
+    examples: tuple[Example, ...] = Field(repr=False)
 
     @property
     def error(self) -> float:
@@ -37,6 +47,9 @@ class Score(Schema):
             for name, error in self.errors.items()
         ]
         return max(ratios, default=0.0)
+
+    def passes(self, max_error: float) -> bool:
+        return self.error <= max_error and not self.diverged
 
     def __str__(self) -> str:
         width = max(map(len, self.errors), default=0)
@@ -65,15 +78,26 @@ def score_predictions(
     """Score `step(states, inputs, seconds)`. `rates` maps a position's column to its rate's column and gain."""
     signals = trials[0].signals
     time = np.concatenate([trial.time for trial in trials])
-    states = np.concatenate([trial.states for trial in trials])
+    states = np.concatenate([trial.unwrapped_states() for trial in trials])
     inputs = np.concatenate([np.pad(trial.acting_inputs(delay), ((0, 1), (0, 0)), "edge") for trial in trials])
     first, last = _spans(trials, horizon)
 
-    predicted = states[first]
+    predicted, shown = states[first], np.unique(np.linspace(0, len(first) - 1, EXAMPLES).astype(int))
+    paths = [predicted[shown]]
     for offset in range(int((last - first).max())):
         going = first + offset < last
         rows = first[going] + offset
         predicted[going] = step(predicted[going], inputs[rows], (time[rows + 1] - time[rows])[:, None])
+        paths.append(predicted[shown])
+    examples = []
+    for path, start, stop in zip(np.stack(paths, axis=1), first[shown], last[shown]):
+        steps = np.unique(np.linspace(0, stop - start, EXAMPLE_POINTS).astype(int))
+        rows = start + steps
+        examples.append(
+            Example(
+                time=(time[rows] - time[start]).tolist(), measured=states[rows].tolist(), predicted=path[steps].tolist()
+            )
+        )
     coasting = states[first]
     for position, (rate, gain) in rates.items():
         coasting[:, position] += gain * states[first, rate] * (time[last] - time[first])
@@ -96,6 +120,7 @@ def score_predictions(
         predictions=len(first),
         diverged=int((~finite).sum()),
         outside=outside,
+        examples=tuple(examples),
     )
 
 

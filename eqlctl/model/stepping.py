@@ -1,11 +1,29 @@
 """The rules by which rates become the next state."""
 
-from collections.abc import Callable
 from typing import Any, Literal
 
 from pydantic import Field
 
 from eqlctl.schema import Schema
+
+
+def rk4(rate: Any, state: Any, h: Any, is_position: Any) -> Any:
+    first = rate(state)
+    second = rate(state + h / 2 * first)
+    third = rate(state + h / 2 * second)
+    return state + h / 6 * (first + 2 * (second + third) + rate(state + h * third))
+
+
+def euler(rate: Any, state: Any, h: Any, is_position: Any) -> Any:
+    return state + h * rate(state)
+
+
+def semi_implicit(rate: Any, state: Any, h: Any, is_position: Any) -> Any:
+    state = state + h * rate(state) * (1 - is_position)
+    return state + h * rate(state) * is_position
+
+
+RULES = {"rk4": rk4, "euler": euler, "semi-implicit": semi_implicit}
 
 
 class Stepping(Schema):
@@ -18,18 +36,8 @@ class Stepping(Schema):
     rule: Literal["rk4", "euler", "semi-implicit"] = "rk4"
     substeps: int = Field(default=1, ge=1, le=64)
 
-    def advance(self, rate: Callable[[Any], Any], state: Any, seconds: Any, is_position: Any) -> Any:
+    def advance(self, rate: Any, state: Any, seconds: Any, is_position: Any) -> Any:
         """The state after `seconds`, for NumPy, CasADi or torch values. `is_position` is a 0/1 mask."""
-        h = seconds / self.substeps
         for _ in range(self.substeps):
-            first = rate(state)
-            if self.rule == "euler":
-                state = state + h * first
-            elif self.rule == "semi-implicit":
-                state = state + h * first * (1 - is_position)
-                state = state + h * rate(state) * is_position
-            else:
-                second = rate(state + h / 2 * first)
-                third = rate(state + h / 2 * second)
-                state = state + h / 6 * (first + 2 * (second + third) + rate(state + h * third))
+            state = RULES[self.rule](rate, state, seconds / self.substeps, is_position)
         return state

@@ -28,7 +28,7 @@ def to_tree(expression: Any, depth: int = 0) -> Any:
     return [operator_name(expression), *(to_tree(argument, depth + 1) for argument in expression.args)]
 
 
-def require_size(trees: list[Any]) -> None:
+def _require_size(trees: list[Any]) -> None:
     """Refuse oversized trees before SymPy spends time on them."""
     level, nodes, depth = trees, 0, 0
     while level:
@@ -40,7 +40,12 @@ def require_size(trees: list[Any]) -> None:
         depth += 1
 
 
-def from_tree(tree: Any, variables: Collection[str]) -> sympy.Expr:
+def from_trees(trees: list[Any], variables: Collection[str]) -> list[sympy.Expr]:
+    _require_size(trees)
+    return [_from_tree(tree, variables) for tree in trees]
+
+
+def _from_tree(tree: Any, variables: Collection[str]) -> sympy.Expr:
     match tree:
         case str():
             require_known([tree], variables, "symbol")
@@ -52,7 +57,7 @@ def from_tree(tree: Any, variables: Collection[str]) -> sympy.Expr:
         case ["Rational", int(top), int(bottom)] if 0 < bottom < _LARGEST_EXACT and abs(top) < _LARGEST_EXACT:
             return sympy.Rational(top, bottom)
         case [str(name), *operands] if _takes(name, len(operands)):
-            return _apply(name, [from_tree(operand, variables) for operand in operands])
+            return _apply(name, [_from_tree(operand, variables) for operand in operands])
     raise EqlctlError(f"{str(tree)[:40]!r} is not a finite number, a name or a known operation")
 
 

@@ -2,6 +2,7 @@
 
 import argparse
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,22 +21,27 @@ def main(
     description: str | None,
     parts: Mapping[str, tuple[Callable[..., Mapping[str, Any]], Sequence[Row]]],
     alone: Sequence[str] = (),
+    needs_data: bool = False,
 ) -> None:
     """Run each part's function on its cells. The parts named in `alone` measure time, so they use one worker."""
     parser = argparse.ArgumentParser(description=description)
+    if needs_data:
+        parser.add_argument("data", help="the folder of logs")
     parser.add_argument("--only", nargs="+", choices=list(parts), default=list(parts), help="the parts to run")
     parser.add_argument("--workers", type=int, default=2)
     parser.add_argument("--out", type=Path, help="a folder that keeps each result, so that a run can be resumed")
     arguments = parser.parse_args()
     for name in arguments.only:
         journal = arguments.out / f"{name}.jsonl" if arguments.out else None
-        report(name, run_grid(*parts[name], workers=1 if name in alone else arguments.workers, journal=journal))
+        function, cells = parts[name]
+        function = partial(function, arguments.data) if needs_data else function
+        report(name, run_grid(function, cells, workers=1 if name in alone else arguments.workers, journal=journal))
 
 
 def report(title: str, rows: list[Row]) -> None:
     """Print a line for each group of cells that differ only in their seed.
 
-    A flag is counted, with the seeds that missed. A number gives its median, least and greatest.
+    A flag is counted, with the seeds that missed. A number gives its median, [least, greatest] and mean.
     """
     groups: dict[str, list[Row]] = {}
     for row in rows:
@@ -56,5 +62,5 @@ def _summary(group: list[Row], key: str) -> str:
         return f"{key} {sum(values)} of {len(group)}" + (f" (missed {missed})" if 0 < len(missed) <= 4 else "")
     if isinstance(values[0], str):
         return f"{key} {values[0]}" if len(group) == 1 else ""
-    spread = f" [{min(values):.3g}, {max(values):.3g}]" if len(values) > 1 else ""
+    spread = f" [{min(values):.3g}, {max(values):.3g}] mean {np.mean(values):.4g}" if len(values) > 1 else ""
     return f"{key} {np.median(values):.4g}{spread}"

@@ -9,7 +9,7 @@ import sympy
 
 import eqlctl
 from eqlctl import Model
-from eqlctl.arrays import Array
+from eqlctl.arrays import Array, wrap
 from eqlctl.controllers.episode import Episode, run_episode
 
 STANDARD = "eqlctl/CartPendulum-v0"
@@ -83,4 +83,7 @@ def is_upright(episode: Episode, env: gym.Env) -> bool:
     """Every true angle within 0.2 rad of its target for the last 5 s, and no stop touched."""
     plant: Any = env.unwrapped
     angles = {name: value for name, value in plant.target.items() if name in plant.angles}
-    return episode.holds(angles, 0.2, seconds=5) and not episode.touched_stop
+    # A rod's lean is the sum of the relative angles up to it.
+    leans = np.cumsum(episode.states[:, [name[:5] == "theta" and name in angles for name in plant.observes]], axis=1)
+    is_straight = bool(np.abs(wrap(leans[episode.time >= episode.time[-1] - 5])).max() <= 0.2)
+    return is_straight and episode.holds(angles, 0.2, seconds=5) and not episode.touched_stop

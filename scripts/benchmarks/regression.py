@@ -47,7 +47,7 @@ def full(task: str, seed: int) -> dict[str, Any]:
     if seed < harness.FIRST_SEED + 3:
         allowed = max(5.0, seconds)
         for name, peer in (
-            ("PySINDy", peers.sindy_table(data.x, data.y, allowed)),
+            ("PySINDy", peers.sindy_table(*data, allowed)),
             ("Operon", peers.operon(data.x, data.y, allowed, seed)),
         ):
             result[name] = formulas.rms(peer(data.test_x), data.test_y)
@@ -85,7 +85,11 @@ def dynamics(noise: float, seed: int) -> dict[str, Any]:
     result = {"eqlctl": measures.extrapolation_error(eqlctl.identify(trials, seed=seed), truth)}
     x, y = (np.vstack(part) for part in zip(*peers.cart_stretches(trials)))
     evolved = peers.operon(peers.cart_factors(x), y, 6, seed)
-    rivals = {f"PySINDy {kind}": peers.sindy_cart(trials, kind, 6) for kind in ("plain", "weak", "implicit")}
+    test_x = np.random.default_rng(1).uniform(-1, 1, (2000, 5)) * (*measures.STANDARD_BOX, 10)
+    test_y = truth.derivative(test_x[:, :4], test_x[:, 4:])[:, 2:]
+    rivals = {
+        f"PySINDy {kind}": peers.sindy_cart(trials, kind, test_x, test_y, 6) for kind in ("plain", "weak", "implicit")
+    }
     for name, predictor in (rivals | {"Operon": lambda points: evolved(peers.cart_factors(points))}).items():
         result[name] = measures.acceleration_error(predictor, truth)
     return result

@@ -61,6 +61,7 @@ class EQL:
 
     training: float = 1.0
     name = "eql"
+    lists_terms = True
 
     def __post_init__(self) -> None:
         if self.training != 0:

@@ -33,6 +33,7 @@ class LSTM:
 
     proposals: int = 16
     name = "lstm"
+    lists_terms = False
 
     def __post_init__(self) -> None:
         require_whole(1, proposals=self.proposals)

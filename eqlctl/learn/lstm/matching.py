@@ -64,7 +64,7 @@ class Matcher:
         return np.dstack([both, np.eye(count), related]).astype(np.float32)
 
     def steps(self, prefixes: Sequence[Monomial]) -> tuple[Array, Array]:
-        """Features (prefixes, factors + 1, STEP_FEATURES) of each next factor and of stopping; and which are allowed."""
+        """Features (prefixes, factors + 1, STEP_FEATURES) of each next factor and of stopping, and a mask of them."""
         options = [[*(times(prefix, (factor,)) for factor in self.factors), prefix] for prefix in prefixes]
         matches = self.match([monomial for row in options for monomial in row]).reshape(
             len(prefixes), len(options[0]), -1
@@ -75,7 +75,7 @@ class Matcher:
         extra[:, :-1, 2] = [factor.kind != "variable" for factor in self.factors]
         extra[..., 3] = self.slot.role == "denominator"
         allowed = np.array(
-            [[len(m) <= MAX_DEGREE and self._vocabulary.is_canonical(m) for m in row] for row in options]
+            [[len(m) <= MAX_DEGREE and self._vocabulary.allows(self.slot, m) for m in row] for row in options]
         )
         allowed[:, -1] = [prefix not in self.present for prefix in prefixes]
         return np.dstack([matches, extra]), allowed

@@ -40,7 +40,7 @@ def random_system(factors: int, rows: int, rng: np.random.Generator) -> System:
     def draw(degree: int) -> Monomial:
         while True:
             monomial = times(tuple(relevant[index] for index in rng.integers(len(relevant), size=degree)))
-            if vocabulary.is_canonical(monomial):
+            if vocabulary.allows(ABOVE, monomial):
                 return monomial
             degree -= rng.random() < 0.1
 
@@ -51,7 +51,7 @@ def random_system(factors: int, rows: int, rng: np.random.Generator) -> System:
         constants[ABOVE, monomial] = rng.choice([-1, 1]) * 10 ** -rng.uniform(0, rng.choice([1, 2])) / size
     for _ in range(rng.choice([0, 0, 0, 1, 1, 2])):
         monomial = draw(1) * 2 if rng.random() < 0.6 else draw(rng.integers(1, 3))
-        if vocabulary.is_canonical(monomial):
+        if vocabulary.allows(ABOVE, monomial):
             is_bounded = all(factor.kind != "variable" for factor in monomial)
             size = 1.0 if is_bounded else np.abs(columns.monomial(monomial)).max()
             is_square = len(monomial) == 2 and monomial[0] == monomial[1]
@@ -101,7 +101,12 @@ def _examples(system: System, rng: np.random.Generator) -> Iterator[dict[str, Ar
             near = times(
                 kept, tuple(vocabulary.factors[i] for i in rng.integers(len(vocabulary.factors), size=rng.integers(2)))
             )
-            if rng.random() < 0.4 and near not in truth.sums[ABOVE] and slot == ABOVE and vocabulary.is_canonical(near):
+            if (
+                rng.random() < 0.4
+                and near not in truth.sums[ABOVE]
+                and slot == ABOVE
+                and vocabulary.allows(ABOVE, near)
+            ):
                 stand_ins[ABOVE, near] = 0.0
         fit = fit_constants(system.problem, truth.changed(stand_ins, missing), iterations=2)
         for slot in (ABOVE, BELOW) if fit else ():

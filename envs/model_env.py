@@ -1,0 +1,190 @@
+"""Gymnasium envs that run on a `Model`."""
+
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import batch_space
+from numpy.typing import ArrayLike
+
+from eqlctl.arrays import Array, wrap
+from eqlctl.data.signals import Part, float32_bounds
+from eqlctl.errors import EqlctlError, listing, require_whole
+from eqlctl.model.model import DIVERGED, Model
+
+Rule = Callable[[Mapping[str, Any]], Any]
+Start = Callable[[np.random.Generator], ArrayLike]
+
+
+class _Machines:
+    """Any number of copies of the model, stepped together."""
+
+    def __init__(
+        self,
+        model: Model,
+        count: int,
+        reward: Rule | None,
+        start: Start | None,
+        terminated: Rule | None,
+        max_steps: int | None,
+    ) -> None:
+        require_whole(1, num_envs=count, max_steps=1 if max_steps is None else max_steps)
+        self.model, self._signals = model, model.signals
+        self._reward, self._start, self._terminated, self._max_steps = reward, start, terminated, max_steps or math.inf
+        signals, entries = model.signals, len(model.signals.sensors.observes)
+        unbounded = Part(shape=(entries,), dtype="float64", low=(-np.inf,) * entries, high=(np.inf,) * entries)
+        self._parts = signals.observation_space or (unbounded,)
+        boxes = {part.key or "": _box(part) for part in self._parts}
+        self.observation_space: gym.Space = boxes[""] if "" in boxes else gym.spaces.Dict(list(boxes.items()))
+        self._input_bounds = np.reshape(signals.input_bounds, (-1, 2)).T
+        self.action_space: gym.Space = (
+            gym.spaces.Discrete(len(signals.action_values), start=signals.first_action)
+            if signals.action_values
+            else _box(signals.action_space)
+            if signals.action_space
+            else gym.spaces.Box(*float32_bounds(*self._input_bounds))
+        )
+        self._entry_bounds = np.array([pair for part in self._parts for pair in zip(part.low, part.high)]).T
+        places = [signals.sensors.entries[name].get("value", 0) for name in model.states]
+        self._state_bounds = np.where(signals.is_angle, [[-np.inf], [np.inf]], self._entry_bounds[:, places])
+        self._lag = max(0.0, model.delay) / model.dt
+        self._sent = np.zeros((math.floor(self._lag) + 2, count, len(model.inputs)))
+        self.states, self._steps = np.zeros((count, len(model.states))), np.zeros(count, dtype=int)
+
+    def reset(self, rows: Array, rng: np.random.Generator, options: Mapping[str, Any] | None) -> None:
+        for row in np.flatnonzero(rows):
+            state = np.asarray(options["state"] if options and "state" in options else self._draw(rng), dtype=float)
+            if state.shape != self.states.shape[1:] or not np.isfinite(state).all():
+                raise EqlctlError(f"a start is one finite number for each of {listing(self.model.states)}")
+            self.states[row] = self._tidy(state)
+        self._steps[rows], self._sent[:, rows] = 0, np.clip(0, *self._input_bounds)
+
+    def step(self, actions: Any, rows: Callable[[Array], Any]) -> tuple[Array, Array, Array, Array]:
+        """Rewards, and whether each machine terminated, was truncated, or diverged. `rows` shapes a rule's values."""
+        signals, count = self._signals, len(self.states)
+        if signals.action_values and not all(map(self.action_space.contains, np.ravel(actions))):
+            raise EqlctlError(f"an action must be in {self.action_space}")
+        inputs = signals.inputs_of(actions)
+        if inputs.size != count * len(signals.inputs) or not np.isfinite(inputs).all():
+            raise EqlctlError(f"an action is one finite number for each of {listing(signals.inputs)}")
+        inputs = inputs.reshape(count, len(signals.inputs)).clip(*self._input_bounds)
+        self._sent = np.concatenate([inputs[None], self._sent[:-1]])
+        later = self.model.step(self.states, self._sent[-2] + self._lag % 1 * (self._sent[-1] - self._sent[-2]))
+        diverged = ~(np.abs(later) < DIVERGED).all(axis=1)
+        self.states = self._tidy(np.where(diverged[:, None], self.states, later))
+        self._steps += 1
+        values = dict(zip(signals.variables, map(rows, np.hstack([self.states, inputs]).T)))
+        rewards = np.broadcast_to(self._reward(values) if self._reward else 0.0, count).astype(float)
+        terminated = np.broadcast_to(self._terminated(values) if self._terminated else False, count).astype(bool)
+        return rewards, terminated, diverged | (self._steps >= self._max_steps), diverged
+
+    def observe(self, rows: Callable[[Array], Any]) -> Any:
+        entries = self._signals.sensors.write(self.states).clip(*self._entry_bounds)
+        pieces = np.split(entries, np.cumsum([len(part.low) for part in self._parts])[:-1], axis=1)
+        found = {
+            p.key: np.asarray(rows(piece.reshape(-1, *p.shape)), dtype=p.dtype) for p, piece in zip(self._parts, pieces)
+        }
+        return found.get(None, found)
+
+    def _draw(self, rng: np.random.Generator) -> ArrayLike:
+        if self._start:
+            return self._start(rng)
+        record = self.model.record
+        return rng.uniform(*np.transpose([record.ranges[name] if record else (-1, 1) for name in self.model.states]))
+
+    def _tidy(self, states: Array) -> Array:
+        """Angles wrapped, and other states clipped to the source env's bounds, as that env clips them."""
+        return np.where(self._signals.is_angle, wrap(states), states).clip(*self._state_bounds)
+
+
+def _box(part: Part) -> gym.spaces.Box:
+    low, high = (np.array(bound, dtype=part.dtype).reshape(part.shape) for bound in (part.low, part.high))
+    return gym.spaces.Box(low, high, dtype=np.dtype(part.dtype).type)
+
+
+def _only(batch: Array) -> Any:
+    return batch[0]
+
+
+def _all(batch: Array) -> Array:
+    return batch
+
+
+class ModelEnv(gym.Env):
+    """An env with the spaces of the one that the model was learned from. A skipped entry reads zero.
+
+    Args:
+        reward, terminated: take a mapping from names to the states reached and the inputs applied. Angles are
+            within [-π, π). Write them with NumPy, and they serve `ModelVectorEnv` too.
+        start: takes a NumPy generator and gives a state. By default, uniform over what the data covered.
+            `reset(options={"state": ...})` overrides it.
+        max_steps: truncates the episode. So does divergence, with `info["diverged"]` set.
+    """
+
+    metadata: dict[str, Any] = {"render_modes": []}  # noqa: RUF012
+
+    def __init__(
+        self,
+        model: Model,
+        *,
+        reward: Rule | None = None,
+        start: Start | None = None,
+        terminated: Rule | None = None,
+        max_steps: int | None = None,
+    ) -> None:
+        self._machines = _Machines(model, 1, reward, start, terminated, max_steps)
+        self.model, self.dt = model, model.dt
+        self.observation_space, self.action_space = self._machines.observation_space, self._machines.action_space
+        self.observes, self.angles, self.input_names = model.signals.sensors.observes, model.angles, model.inputs
+
+    @property
+    def state(self) -> Array:
+        return self._machines.states[0].copy()
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
+        super().reset(seed=seed)
+        self._machines.reset(np.array([True]), self.np_random, options)
+        return self._machines.observe(_only), {}
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict]:
+        reward, terminated, truncated, diverged = (each.item() for each in self._machines.step(action, _only))
+        return self._machines.observe(_only), reward, terminated, truncated, {"diverged": diverged}
+
+
+class ModelVectorEnv(VectorEnv):
+    """`num_envs` copies of `ModelEnv` in one NumPy call. One that ends is reset by the next step."""
+
+    metadata: dict[str, Any] = {"autoreset_mode": AutoresetMode.NEXT_STEP}  # noqa: RUF012
+
+    def __init__(
+        self,
+        model: Model,
+        num_envs: int,
+        *,
+        reward: Rule | None = None,
+        start: Start | None = None,
+        terminated: Rule | None = None,
+        max_steps: int | None = None,
+    ) -> None:
+        self._machines = _Machines(model, num_envs, reward, start, terminated, max_steps)
+        self.num_envs, self._ended = num_envs, np.zeros(num_envs, dtype=bool)
+        self.single_observation_space = self._machines.observation_space
+        self.single_action_space = self._machines.action_space
+        self.observation_space = batch_space(self.single_observation_space, num_envs)
+        self.action_space = batch_space(self.single_action_space, num_envs)
+
+    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
+        super().reset(seed=seed)
+        self._ended[:] = False
+        self._machines.reset(~self._ended, self.np_random, options)
+        return self._machines.observe(_all), {}
+
+    def step(self, actions: Any) -> tuple[Any, Array, Array, Array, dict]:
+        going = ~self._ended
+        rewards, terminated, truncated, diverged = (each * going for each in self._machines.step(actions, _all))
+        self._machines.reset(self._ended, self.np_random, None)
+        self._ended = terminated | truncated
+        return self._machines.observe(_all), rewards, terminated, truncated, {"diverged": diverged, "_diverged": going}

@@ -1,0 +1,152 @@
+"""The commands that work on logs, trials and models."""
+
+import zipfile
+from collections.abc import Sequence
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import eqlctl
+from eqlctl.cli import options
+from eqlctl.errors import EqlctlError
+from eqlctl.files import write_bytes
+
+if TYPE_CHECKING:
+    from eqlctl.data.trial import Trial
+
+Data = Annotated[list[Path], typer.Argument(help="CSV logs, or trials files that `collect` wrote.")]
+Time = Annotated[str | None, typer.Option(metavar="COLUMN", help="The logs' time column.")]
+Degrees = Annotated[
+    bool | None, typer.Option("--degrees/--radians", help="The angles' unit, where the logs do not tell.")
+]
+
+
+class Format(StrEnum):
+    C = "c"
+    CASADI = "casadi"
+    LATEX = "latex"
+    NUMPY = "numpy"
+    SYMPY = "sympy"
+    TORCH = "torch"
+
+
+def fit(
+    data: Data,
+    out: Annotated[Path, typer.Option(help="The model file to write.")],
+    time: Time = None,
+    states: Annotated[str | None, typer.Option(metavar="COLUMNS", help="The logs' state columns.")] = None,
+    inputs: Annotated[str | None, typer.Option(metavar="COLUMNS", help="The logs' input columns.")] = None,
+    angles: options.Angles = None,
+    order: Annotated[int, typer.Option(help="2 if the states are positions alone.")] = 1,
+    degrees: Degrees = None,
+    method: options.Method = "eql",
+    seed: options.Seed = 0,
+    report: Annotated[Path | None, typer.Option(help="The HTML report. [default: beside the model]")] = None,
+) -> None:
+    """Learn the equations from logs or saved trials."""
+    from eqlctl.report.page import write_report
+
+    report = report or out.with_name(f"{out.stem}.report.html")
+    _require_apart([out, report], data)
+    if not time and (states or inputs or angles):
+        raise EqlctlError(
+            "--states, --inputs and --angles describe logs and need --time; a trials file describes itself"
+        )
+    trials = _read(data, time, options.names(states), options.names(inputs), options.names(angles), order, degrees)
+    model = eqlctl.identify(trials, method=method, seed=seed)
+    print(model)
+    model.save(out)
+    write_report(report, model, trials)
+    print(f"Wrote {out} and {report}")
+
+
+def check(
+    model: options.ModelFile,
+    data: Data,
+    time: Time = None,
+    degrees: Degrees = None,
+    horizon: Annotated[float | None, typer.Option(help="Seconds to predict ahead.")] = None,
+    max_error: Annotated[
+        float | None, typer.Option(help="Exit with 1 above this error (1 is the baseline's), or on divergence.")
+    ] = None,
+    report: Annotated[Path | None, typer.Option(help="An HTML report to write.")] = None,
+) -> None:
+    """Score a model's predictions on other data. Logs need the columns that the model names."""
+    _require_apart([report] if report else [], [model, *data])
+    loaded = eqlctl.load(model)
+    derived = loaded.signals.derived
+    states = [name for name in loaded.states if name not in derived]
+    trials = _read(data, time, states, loaded.inputs, loaded.angles, 1 + bool(derived), degrees)
+    score = loaded.score(trials, horizon=horizon)
+    print(
+        *dict.fromkeys(note for trial in trials for note in trial.notes), f"Error {score.error:.3g}; {score}", sep="\n"
+    )
+    if report:
+        from eqlctl.report.page import write_report
+
+        write_report(report, loaded, trials, score=score)
+    if max_error is not None and not score.passes(max_error):
+        print(f"Failed: the error must be at most {max_error:g}, with no prediction diverging.")
+        raise typer.Exit(1)
+
+
+def export(
+    model: options.ModelFile,
+    to: Annotated[Format, typer.Option(help="What to write.")],
+    out: Annotated[Path, typer.Option(help="The file to write; for C, a folder.")],
+    target: options.Target = None,
+    limits: options.Limits = None,
+    start: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=VALUE,...", help="Where the first plan begins.")
+    ] = None,
+    name: Annotated[str, typer.Option(help="The prefix of the C files and functions.")] = "eqlctl",
+) -> None:
+    """Write a model for other tools. With --target, C also gets the controller."""
+    from eqlctl.model.source import python_source
+
+    _require_apart([out], [model])
+    if (target and to != Format.C) or ((limits or start) and not target):
+        raise EqlctlError("--target is for --to c alone, and --limits and --start need --target")
+    loaded, paths = eqlctl.load(model), [out]
+    if to == Format.C:
+        goal, kept = options.numbers(target, "--target"), options.ranges(limits, "--limits")
+        source = eqlctl.MPC(loaded, target=goal, limits=kept) if target else loaded
+        paths = eqlctl.export_c(source, out, name=name, start=options.numbers(start, "--start"))
+    elif to == Format.CASADI:
+        write_bytes(out, loaded.to_casadi().serialize().encode())
+    else:
+        write_bytes(out, (loaded.to_latex() + "\n" if to == Format.LATEX else python_source(loaded, to.value)).encode())
+    print("Wrote", " and ".join(map(str, paths)))
+
+
+def _read(
+    paths: list[Path],
+    time: str | None,
+    states: Sequence[str],
+    inputs: Sequence[str],
+    angles: Sequence[str],
+    order: int,
+    degrees: bool | None,
+) -> list["Trial"]:
+    saved = [path for path in paths if path.suffix.lower() == ".npz" or (zipfile.is_zipfile(path) and not time)]
+    trials = [trial for path in saved for trial in eqlctl.load_trials(path)]
+    if logs := [path for path in paths if path not in saved]:
+        if not (time and states):
+            raise EqlctlError(
+                f"{logs[0]} is not a trials file; to read it as a log, name its columns with --time and --states"
+            )
+        trials += eqlctl.read_logs(
+            logs, time=time, states=states, inputs=inputs, angles=angles, order=order, degrees=degrees
+        )
+    return trials
+
+
+def _require_apart(outputs: list[Path], inputs: list[Path]) -> None:
+    """An output never replaces an input or another output, and a model never replaces what looks like a log."""
+    taken = {path.resolve() for path in inputs}
+    for path in outputs:
+        if path.resolve() in taken or (path.suffix.lower() in (".csv", ".tsv", ".npz") and path.exists()):
+            raise EqlctlError(f"{path} would be overwritten; choose another output")
+        taken.add(path.resolve())

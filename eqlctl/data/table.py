@@ -1,0 +1,134 @@
+"""Finding the wanted columns in a delimited text file."""
+
+import csv
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple, TextIO
+
+import pandas as pd
+
+from eqlctl.errors import EqlctlError, listing
+from eqlctl.files import PathLike
+
+MAX_ROWS = 5_000_000
+MAX_BYTES = 2_000_000_000
+MAX_PREAMBLE = 1000  # lines above the header
+MAX_LINE = 1_000_000
+_DELIMITERS = (",", ";", "\t", "|", " ")
+_COMMENTS = ("#", "%", "//")
+
+
+class Header(NamedTuple):
+    delimiter: str
+    fields: list[str]
+    columns: list[int]
+
+
+def read_columns(path: PathLike, names: Sequence[str]) -> tuple[dict[str, "pd.Series[str]"], list[int]]:
+    """The text of each named column, indexed by line number; and the lines left out for lacking fields.
+
+    Letter case and spacing of the names do not matter, unless two columns differ in nothing else.
+    """
+    try:
+        if Path(path).stat().st_size > MAX_BYTES:
+            raise EqlctlError(f"{path} is larger than the limit of {MAX_BYTES / 1e6:g} MB")
+        with open(path, encoding="utf-8-sig", errors="replace") as stream:
+            return _read(enumerate(_lines(stream, path), start=1), names, path)
+    except OSError as error:
+        raise EqlctlError(f"cannot read {path}: {error.strerror or error}") from error
+    except csv.Error as error:
+        raise EqlctlError(f"cannot read {path} as a table: {error}") from error
+
+
+def _lines(stream: TextIO, path: PathLike) -> Iterator[str]:
+    while line := stream.readline(MAX_LINE):
+        if len(line) == MAX_LINE:
+            raise EqlctlError(f"{path} has a line longer than the limit of {MAX_LINE} characters")
+        yield line
+
+
+def _read(
+    lines: Iterator[tuple[int, str]], names: Sequence[str], path: PathLike
+) -> tuple[dict[str, "pd.Series[str]"], list[int]]:
+    header, number = _find_header(lines, names, path), 0
+
+    def content() -> Iterator[str]:
+        nonlocal number
+        for number, line in lines:  # noqa: B007
+            if not line.lstrip().startswith(_COMMENTS) or line.lstrip()[1:4] in ("N/A", "DIV", "VAL", "REF", "NUM"):
+                yield line.strip() if header.delimiter == " " else line
+
+    cells: list[list[str]] = [[] for _ in names]
+    numbers, short = [], []
+    for row in csv.reader(content(), delimiter=header.delimiter, skipinitialspace=True):
+        if not any(row):
+            continue
+        if not (row[0][:1].isdigit() or row[-1][:1].isdigit()) and _overlap(row, names) == len(set(_keys(names))):
+            header = _match(row, names, header.delimiter, path) or header  # logs pasted one below another
+        elif any(row[len(header.fields) :]):
+            raise EqlctlError(
+                f"{path}, line {number}: {len(row)} fields under a header of {len(header.fields)}; "
+                "if commas are decimal marks here, save the file with semicolons between the fields"
+            )
+        elif len(row) < (len(header.fields) if header.delimiter == " " else max(header.columns) + 1):
+            short.append(number)
+        else:
+            numbers.append(number)
+            for column, index in zip(cells, header.columns):
+                column.append(row[index])
+            if len(numbers) > MAX_ROWS:
+                raise EqlctlError(f"{path} has more than the limit of {MAX_ROWS} rows")
+    index = pd.Index(numbers)
+    return {name: pd.Series(column, index=index, dtype=object) for name, column in zip(names, cells)}, short
+
+
+def _find_header(lines: Iterator[tuple[int, str]], names: Sequence[str], path: PathLike) -> Header:
+    closest: list[str] = []
+    for _, line in islice(lines, MAX_PREAMBLE):
+        if "\0" in line:
+            raise EqlctlError(f"{path} is not UTF-8 text; save it as CSV (UTF-8)")
+        for delimiter in _DELIMITERS:
+            # NumPy writes its header as a comment.
+            for text in dict.fromkeys([line.strip(" \n"), line.strip(" \n").lstrip("#% ")]):
+                fields = next(
+                    csv.reader([text[: csv.field_size_limit()]], delimiter=delimiter, skipinitialspace=True), []
+                )
+                header = _match(fields, names, delimiter, path)
+                # A title or a comment may well mention the names among other words.
+                if header and not _is_prose(header, line):
+                    return header
+                if not header and _overlap(fields, names) > _overlap(closest, names):
+                    closest = fields
+    missing = [name for name, key in zip(names, _keys(names)) if key not in _keys(closest)]
+    found = (
+        f"its columns are {listing(field[:40] for field in closest[:60])}" if closest else "no header names any of them"
+    )
+    raise EqlctlError(f"{path} has no column {listing(missing)}; {found}")
+
+
+def _is_prose(header: Header, line: str) -> bool:
+    return header.delimiter == " " and any(mark in line for mark in ",;:\t")
+
+
+def _overlap(fields: Sequence[str], names: Sequence[str]) -> int:
+    return len(set(_keys(fields)) & set(_keys(names)))
+
+
+def _keys(names: Sequence[str]) -> list[str]:
+    return [" ".join(name.split()).casefold() for name in names]
+
+
+def _match(fields: list[str], names: Sequence[str], delimiter: str, path: PathLike) -> Header | None:
+    keys, places = _keys(fields), []
+    for name, key in zip(names, _keys(names)):
+        exact = [index for index, field in enumerate(fields) if field.strip() == name]
+        places.append(
+            exact or [index for index, other in enumerate(keys) if other == key and fields[index].strip() not in names]
+        )
+    if not all(places):
+        return None
+    for name, found in zip(names, places):
+        if len(found) > 1:
+            raise EqlctlError(f"{path} has {len(found)} columns called {name!r}; rename all but one")
+    return Header(delimiter, fields, [found[0] for found in places])

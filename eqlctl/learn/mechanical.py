@@ -1,0 +1,117 @@
+"""The mechanical form's part in the shared search: where it starts, and which terms it may take."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import combinations, combinations_with_replacement, product
+
+import numpy as np
+
+from eqlctl.learn.fitting import Fit
+from eqlctl.learn.formula import Factor, Formula, Monomial, Slot, Vocabulary, argument, times, variable
+from eqlctl.learn.lagrange import POTENTIAL, mass
+from eqlctl.learn.products import near, products
+from eqlctl.learn.rows import RowProblem
+from eqlctl.learn.search import term_cost
+from eqlctl.learn.subsets import backward_path
+from eqlctl.learn.values import Columns
+
+
+def blank_mechanism(joints: tuple[tuple[int, int], ...], vocabulary: Vocabulary) -> Formula:
+    slots = [mass(*pair) for pair in combinations_with_replacement(range(len(joints)), 2)]
+    slots += [POTENTIAL, *(Slot("force", rate) for _, rate in joints)]
+    return replace(vocabulary.blank, sums={**vocabulary.blank.sums, **{slot: {} for slot in slots}}, joints=joints)
+
+
+def first_mechanisms(blank: Formula, problem: RowProblem, vocabulary: Vocabulary) -> Iterator[Formula]:
+    """Starts for the search, by backward elimination on the equations multiplied out.
+
+    A term of a Lagrangian pays only together with others, so growth from nothing would find none. The equations
+    hold at any scale; each joint's own inertia takes a turn at setting it.
+    """
+    columns, listed = Columns(blank, problem.points), _library(blank, vocabulary)
+    terms = [(slot, monomial) for slot, monomials in listed.items() for monomial in monomials]
+    table = problem.smooth(np.concatenate([columns.imbalances(slot, listed[slot], problem.targets) for slot in listed]))
+    costs = np.array([term_cost(monomial) for _, monomial in terms])
+    for joint in range(len(blank.joints)):
+        pinned = terms.index((mass(joint, joint), ()))
+        free, weights = np.delete(np.arange(len(terms)), pinned), np.ones(table.shape[1:])
+        for is_last in (False, False, True):
+            weighted = (table * weights).reshape(len(terms), -1)
+            path = backward_path(weighted[free], -weighted[pinned], costs[free])
+            if is_last:
+                break
+            # Each row gets the weight of its own scatter, and impacts get little.
+            miss = table[pinned] + np.tensordot(next(path)[0], table[free], 1)
+            scatter = 1.5 * np.median(np.abs(miss), axis=1, keepdims=True) + 1e-300
+            scatter = scatter.clip(1e-3 * scatter.max())
+            weights = 1 / np.hypot(scatter, miss / 2)
+        floor = problem.precision**2 * np.sum(weighted[pinned] ** 2)
+        steps = sorted(path, key=lambda step: problem.evidence * np.log(step[1] + floor) + costs[free][step[0] != 0].sum())
+        # Over a small range of angles the best fit may not be positive definite all the way round.
+        for constants, _ in steps[:40]:
+            found = {terms[index]: constant for index, constant in zip(free, constants.tolist()) if constant}
+            if problem.attempt(start := blank.changed(found).pinned({terms[pinned]: 1.0})):
+                yield start
+                break
+
+
+def propose_mechanical(fit: Fit, vocabulary: Vocabulary) -> dict[Slot, list[Monomial]]:
+    """The library, the neighbours of present terms, and forces that are short products or use a learned unit."""
+    formula = fit.formula
+    poses = _pose_factors(formula, vocabulary)
+    learned = vocabulary.factors_of(slot.key for slot in formula.sums if slot.role == "argument")
+    of_pose = [f for f in learned if all(g in poses for m in formula.sums[argument(f.key)] for g in m)]
+    proposals = _library(formula, vocabulary)
+    for slot, listed in proposals.items():
+        if slot.role == "force":
+            # A force of the pose alone belongs in the potential.
+            listed += [m for m in products(tuple(vocabulary.factors), 2, 150) if not set(m) <= set(poses)]
+            listed += [(factor,) for factor in learned if factor not in of_pose]
+        else:
+            listed += near(list(formula.sums[slot]), poses) + [(factor,) for factor in of_pose]
+        proposals[slot] = [m for m in dict.fromkeys(listed) if vocabulary.allows(slot, m) and (m or slot != POTENTIAL)]
+    return proposals
+
+
+def _pose_factors(formula: Formula, vocabulary: Vocabulary) -> list[Factor]:
+    positions = [position for position, _ in formula.joints]
+    return [factor for factor in vocabulary.factors if factor.key in positions]
+
+
+def _library(formula: Formula, vocabulary: Vocabulary) -> dict[Slot, list[Monomial]]:
+    """Products of up to two factors of the pose, and those that a sum of several angles expands into."""
+    poses = _pose_factors(formula, vocabulary)
+    angles = [position for position, _ in formula.joints if position in vocabulary.angles]
+
+    def shapes(most_angles: int) -> list[Monomial]:
+        chains = [
+            times(tuple(map(Factor, kinds, keys)))
+            for size in range(3, most_angles + 1)
+            for keys in combinations(angles, size)
+            for kinds in product(("cos", "sin"), repeat=size)
+        ]
+        return [m for m in products(tuple(poses), 2, 1000) if vocabulary.allows(POTENTIAL, m)] + chains
+
+    others = [(variable(column),) for column in vocabulary.plain if variable(column) not in poses]
+    library: dict[Slot, list[Monomial]] = {}
+    for slot in formula.outer_slots:
+        if slot.role == "force":
+            is_angle = any(rate == slot.key and position in angles for position, rate in formula.joints)
+            library[slot] = [*others, *[()] * is_angle]
+        else:
+            library[slot] = shapes(len(angles))[1:] if slot == POTENTIAL else shapes(len(formula.joints) - 1)
+    return library
+
+
+def in_input_units(formula: Formula, first_input: int) -> Formula:
+    """Scaled so that an input enters with gain ±1, which puts masses and energy in the user's units."""
+    gains = {
+        term: c for term, c in zip(formula.terms, formula.constants) if len(term[1]) == 1 and term[0].role == "force"
+    }
+    gains = {(slot, m): c for (slot, m), c in gains.items() if m[0].kind == "variable" and m[0].key >= first_input}
+    if not gains:
+        return formula
+    lead = min(gains, key=lambda term: (term[1], -abs(gains[term])))
+    scaled = {(slot, m): c / abs(gains[lead]) for slot in formula.outer_slots for m, c in formula.sums[slot].items()}
+    unpinned = frozenset(term for term in formula.fixed if term[0].role == "argument")
+    return replace(formula.changed(scaled), fixed=unpinned | {lead})

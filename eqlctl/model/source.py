@@ -1,0 +1,78 @@
+"""A model as a standalone Python file. Users' names appear in it only as string literals."""
+
+import inspect
+from typing import Literal
+
+from eqlctl.model.model import Model
+from eqlctl.model.operators import FUNCTIONS
+from eqlctl.model.stepping import RULES
+
+Library = Literal["numpy", "torch", "sympy"]
+
+_SIGNS = {"Add": " + ", "Mul": " * ", "Pow": " ** ", "Sub": " - ", "Div": " / "}
+_TEMPLATES = {
+    "numpy": '''
+def derivative(x, u=()):
+    """Rates (..., states) at x (..., states) and u (..., inputs)."""
+    x, u = numpy.asarray(x, dtype=float), numpy.asarray(u, dtype=float)
+    rates = _rates([*numpy.moveaxis(x, -1, 0), *numpy.moveaxis(u, -1, 0)])
+    return numpy.stack(numpy.broadcast_arrays(x[..., 0], *rates)[1:], axis=-1)
+
+
+def step(x, u=()):
+    """The states DT later."""
+    x = numpy.asarray(x, dtype=float)
+    for _ in range(SUBSTEPS):
+        x = {rule}(lambda state: derivative(state, u), x, DT / SUBSTEPS, numpy.array(IS_POSITION))
+    return x
+''',
+    "torch": '''
+class Dynamics(torch.nn.Module):
+    def forward(self, x, u):
+        """Rates (..., states) at x (..., states) and u (..., inputs)."""
+        rates = _rates([*x.unbind(-1), *u.unbind(-1)], x.new_tensor)
+        return torch.stack(torch.broadcast_tensors(x[..., 0], *rates)[1:], dim=-1)
+
+    def step(self, x, u):
+        """The states DT later."""
+        for _ in range(SUBSTEPS):
+            x = {rule}(lambda state: self(state, u), x, DT / SUBSTEPS, x.new_tensor(IS_POSITION))
+        return x
+''',
+    "sympy": """
+EQUATIONS = dict(zip(STATES, _rates([sympy.Symbol(name) for name in STATES + INPUTS], sympy.Number)))
+""",
+}
+
+
+def python_source(model: Model, library: Library) -> str:
+    """A module that needs only `library`."""
+    values, lines = [f"v[{index}]" for index in range(len(model.signals.variables))], []
+    for name, operands in model.program.steps:
+        if name == "number":
+            values.append(f"number({operands!r})")
+            continue
+        arguments = [values[index] for index in operands]
+        if name in _SIGNS:
+            text = _SIGNS[name].join(arguments)
+        else:
+            function = f"{library}.{name if library == 'sympy' else getattr(FUNCTIONS[name], library)}"
+            text = f"{function}({', '.join(arguments[:2])})"
+            for argument in arguments[2:]:
+                text = f"{function}({text}, {argument})"
+        values.append(f"t{len(lines)}")
+        lines.append(f"    {values[-1]} = {text}\n")
+    rule, is_numeric = RULES[model.stepping.rule], library != "sympy"
+    parts = [
+        '"""Equations of motion, exported by eqlctl."""\n\n',
+        "from typing import Any\n\n" * is_numeric,
+        f"import {library}\n\nSTATES = {model.states!r}\nINPUTS = {model.inputs!r}\nANGLES = {model.angles!r}\n",
+        f"DT = {model.dt!r}\nDELAY = {model.delay!r}\n",
+        f"SUBSTEPS = {model.stepping.substeps}\nIS_POSITION = {model.is_position.tolist()}\n" * is_numeric,
+        "\n\ndef _rates(v, number=float):\n",
+        *lines,
+        f"    return [{', '.join(values[index] for index in model.program.outputs)}]\n\n",
+        f"\n{inspect.getsource(rule)}\n" * is_numeric,
+        _TEMPLATES[library].format(rule=rule.__name__),
+    ]
+    return "".join(parts)

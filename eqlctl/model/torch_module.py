@@ -1,0 +1,23 @@
+"""A model as a differentiable torch module."""
+
+import torch
+from torch import Tensor, nn
+
+from eqlctl.arrays import Array
+from eqlctl.model.operators import Program, operations
+from eqlctl.model.stepping import Stepping
+
+
+class Dynamics(nn.Module):
+    """Rates and steps for x (..., states) and u (..., inputs), in x's own dtype and on its device."""
+
+    def __init__(self, program: Program, stepping: Stepping, dt: float, is_position: Array) -> None:
+        super().__init__()
+        self.dt, self._program, self._stepping, self._is_position = dt, program, stepping, is_position.tolist()
+
+    def forward(self, x: Tensor, u: Tensor) -> Tensor:
+        rates = self._program.run(operations("torch") | {"number": x.new_tensor}, [*x.unbind(-1), *u.unbind(-1)])
+        return torch.stack(torch.broadcast_tensors(x[..., 0], *rates)[1:], dim=-1)
+
+    def step(self, x: Tensor, u: Tensor) -> Tensor:
+        return self._stepping.advance(lambda state: self(state, u), x, self.dt, x.new_tensor(self._is_position))

@@ -1,0 +1,67 @@
+"""Assertions for regression tests on identified models.
+
+`expected` is a `Model`, or a mapping from state names to SymPy expressions or text. Only the states that it names
+are checked, and its algebraic form does not matter.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import sympy
+
+from eqlctl.data.trial import Trial
+from eqlctl.errors import EqlctlError, require_known
+from eqlctl.model.model import Model
+from eqlctl.model.parsing import as_expression
+from eqlctl.model.printing import show
+from eqlctl.model.terms import normal_forms
+
+__all__ = ["assert_equations", "assert_predicts", "assert_terms", "differences"]
+
+Expected = Model | Mapping[str, Any]
+
+
+def assert_terms(model: Model, expected: Expected) -> None:
+    """The model has exactly the expected terms, whatever their constants."""
+    __tracebackhide__ = True
+    assert_equations(model, expected, rtol=float("inf"))
+
+
+def assert_equations(model: Model, expected: Expected, *, rtol: float = 0.01) -> None:
+    """The model has exactly the expected terms, and each constant is within `rtol` of the expected one."""
+    __tracebackhide__ = True
+    if found := differences(model, expected, rtol=rtol):
+        raise AssertionError("\n  ".join(["the equations differ:", *found]))
+
+
+def assert_predicts(model: Model, trials: Sequence[Trial], *, max_error: float, horizon: float | None = None) -> None:
+    """`model.score(trials).error` is at most `max_error`, and no prediction diverges."""
+    __tracebackhide__ = True
+    score = model.score(trials, horizon=horizon)
+    if not score.passes(max_error):
+        raise AssertionError(f"prediction error {score.error:.3g} against at most {max_error:g}; {score}")
+
+
+def differences(model: Model, expected: Expected, *, rtol: float = 0.01) -> list[str]:
+    """A line for each missing, extra and drifted term."""
+    equations = expected.equations if isinstance(expected, Model) else {str(k): v for k, v in expected.items()}
+    if not equations:
+        raise EqlctlError("no expected equation was given, so nothing would be checked")
+    require_known(equations, model.states, "state")
+    lines = []
+    for state, given in equations.items():
+        truth = as_expression(given, model.signals.variables)
+        require_known([symbol.name for symbol in truth.free_symbols], model.signals.variables, "symbol")
+        truth = truth.xreplace({symbol: sympy.Symbol(symbol.name) for symbol in truth.free_symbols})
+        found, wanted = normal_forms(model.equations[state], truth)
+        for place in wanted | found:
+            where = f"{show(place.term)} in the {place.part} of {state}'"
+            if place not in found:
+                lines.append(f"missing {where}: expected {wanted[place]:.6g}")
+            elif place not in wanted:
+                lines.append(f"extra {where}: found {found[place]:.6g}")
+            elif (drift := abs(found[place] / wanted[place] - 1)) > rtol + 1e-12:
+                lines.append(
+                    f"drifted {where}: found {found[place]:.6g}, expected {wanted[place]:.6g} ({drift:.2%} off)"
+                )
+    return lines

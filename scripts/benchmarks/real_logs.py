@@ -1,0 +1,99 @@
+"""Logs from real hardware. The manual says where to get them and how to lay out the folder."""
+
+from pathlib import Path
+from time import perf_counter
+from typing import Any, NamedTuple
+
+import harness
+import numpy as np
+import pandas as pd
+import sympy
+
+import eqlctl
+from eqlctl.arrays import wrap
+from eqlctl.experiments.grid import grid
+from eqlctl.model.stepping import rk4
+
+HORIZON = 0.3
+
+
+class Rig(NamedTuple):
+    train: str
+    test: str
+    states: list[str]
+    inputs: list[str]
+    angles: list[str]
+
+
+RIGS = {
+    "cartpole": Rig("train/*.csv", "test/*.csv", ["position", "angle", "positionD", "angleD"], ["Q"], ["angle"]),
+    "pendulum": Rig("ddp/*.csv", "direct_collocation/*.csv", ["position", "velocity"], ["torque"], ["position"]),
+    "double_pendulum": Rig(
+        "train/*.csv", "test/*.csv", ["pos1", "pos2", "vel1", "vel2"], ["tau1", "tau2"], ["pos1", "pos2"]
+    ),
+}
+
+
+def fitted(paths: Any, rig: Rig, method: str, seed: int) -> eqlctl.Model:
+    trials = eqlctl.read_logs(sorted(paths), time="time", states=rig.states, inputs=rig.inputs, angles=rig.angles)
+    return eqlctl.identify(trials, method=method, seed=seed)
+
+
+def prediction_errors(model: eqlctl.Model, paths: Any) -> dict[str, float]:
+    """From every 10th row, 0.3 s ahead by RK4 with one step a row: each position's median error, in mm or mrad."""
+    misses = []
+    for path in paths:
+        table = pd.read_csv(path, comment="#")
+        time, states, inputs = (
+            table["time"].to_numpy(),
+            table[list(model.states)].to_numpy(),
+            table[list(model.inputs)].to_numpy(),
+        )
+        late = np.column_stack([np.interp(time - model.delay, time, column) for column in inputs.T])
+        steps = round(HORIZON / np.median(np.diff(time)))
+        starts = np.arange(0, len(time) - steps, 10)
+        predicted = states[starts]
+        with np.errstate(all="ignore"):
+            for rows in starts + np.arange(steps)[:, None]:
+                seconds = (time[rows + 1] - time[rows])[:, None]
+                predicted = rk4(lambda x, rows=rows, late=late: model.derivative(x, late[rows]), predicted, seconds, 0)
+            miss = predicted - states[starts + steps]
+            misses.append(np.nan_to_num(np.abs(np.where(model.signals.is_angle, wrap(miss), miss)), nan=np.inf))
+    positions = model.states[: len(model.states) // 2]
+    return dict(zip(positions, 1000 * np.median(np.vstack(misses), axis=0)))
+
+
+def predict(data: str, rig: str, method: str, seed: int) -> dict[str, Any]:
+    folder, began = Path(data) / rig, perf_counter()
+    model = fitted(folder.glob(RIGS[rig].train), RIGS[rig], method, seed)
+    seconds = perf_counter() - began
+    if model.mechanics:
+        sizes = [
+            sum(len(sympy.Add.make_args(part)) for part in (*row, drive))
+            for row, drive in zip(model.mechanics.mass, model.mechanics.drives)
+        ]
+    else:
+        sizes = [
+            sum(len(sympy.Add.make_args(part)) for part in sympy.fraction(rate)) - 1
+            for rate in model.equations.values()
+        ]
+    found = {"most terms": max(sizes), "delay ms": 1000 * model.delay, "s": seconds, "model": str(model)}
+    return prediction_errors(model, folder.glob(RIGS[rig].test)) | found
+
+
+def torque_gain(data: str, log: str, seed: int) -> dict[str, Any]:
+    """∂acceleration/∂torque, averaged over the circle at rest."""
+    model = fitted((Path(data) / "pendulum" / log).glob("*.csv"), RIGS["pendulum"], "eql", seed)
+    x = np.column_stack([np.linspace(-np.pi, np.pi, 50), np.zeros(50)])
+    return {
+        "gain": float(np.mean(model.derivative(x, [0.5]) - model.derivative(x, [-0.5]), axis=0)[1]),
+        "model": str(model),
+    }
+
+
+if __name__ == "__main__":
+    parts: dict[str, tuple[Any, Any]] = {
+        "predict": (predict, grid(rig=RIGS, method=["eql", "lstm"], seed=harness.seeds(3))),
+        "gain": (torque_gain, grid(log=["ddp", "direct_collocation", "sac"], seed=harness.seeds(1))),
+    }
+    harness.main(__doc__, parts, needs_data=True)
