@@ -7,7 +7,7 @@ from itertools import count
 import numpy as np
 
 from eqlctl.arrays import Array, wrap
-from eqlctl.controllers.realtime import LEAST_DAMPING, Kernels
+from eqlctl.controllers.realtime import LEAST_DAMPING, MOST_DAMPING, Kernels
 from eqlctl.model.buffered import Buffered
 
 GUESSES = 8  # for each horizon
@@ -34,24 +34,23 @@ class Plan:
         self.states, self.inputs, self._damping, self._start, self._shift, self._data, self._lqr = self._solver.inputs
         self.begin(self.states, self.inputs)
 
-    @property
-    def is_settled(self) -> bool:
-        """Whether more iterations would change little: they save nothing, though hardly damped or beyond help."""
-        return self.saved < CONVERGED and not 1 < self._damping[0, 0] < 1e4
-
     def begin(self, states: Array, inputs: Array, damping: float = LEAST_DAMPING) -> None:
         self.states[:], self.inputs[:], self._damping[:] = states, inputs, damping
         self.cost, self.saved, self.iterations = np.inf, np.inf, 0
-        self.arrives = self.diverges = self.is_outside = self.is_early = False
+        self.arrives = self.diverges = self.is_outside = self.is_early = self.is_settled = False
 
     def improve(self, situation: Situation, shift: bool = False) -> None:
         self._start[0], self._shift[0, 0], self._lqr[0] = situation.start, shift, situation.lqr
         self._data[:] = situation.data[: self.stages + 1]
         self._solver.run()
+        damping = self._damping[0, 0]
         self.states[:], self.inputs[:], self._damping[:], summary = self._solver.outputs
         self.cost, self.saved, arrives, diverges, outside, early = summary[0].tolist()
         self.arrives, self.diverges = arrives > 0, diverges > 0 or not self.cost < 1e300
         self.is_outside, self.is_early = outside > 0, early > 0
+        # A step that saves nothing shows convergence only if it was a full one and hardly damped.
+        is_free = self._damping[0, 0] <= min(damping, 1.0)
+        self.is_settled = self.saved < CONVERGED and (is_free or damping >= MOST_DAMPING)
         self.iterations += 1
 
 

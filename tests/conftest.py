@@ -36,3 +36,9 @@ def cli(capsys):
         return stop.value.code, captured.out, [line for line in captured.err.splitlines() if not line.endswith("...")]
 
     return run
+
+
+@pytest.fixture(scope="session")
+def mechanism():
+    """Under noise the mechanical form wins, since it has fewer constants to fit."""
+    return eqlctl.identify(eqlctl.collect(gym.make(measures.STANDARD, sensor_noise=0.01), seed=1))

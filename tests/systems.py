@@ -56,6 +56,9 @@ class OdeEnv(gym.Env):
         self.action_space = gym.spaces.Box(-np.float32(bounds), np.float32(bounds))
         self.observation_space = gym.spaces.Box(-np.inf, np.inf, (len(sense(self.start)),), dtype)
 
+    def advance(self, state, inputs):
+        return rk4(self.rate, state, inputs, self.dt)
+
     def observe(self):
         return np.asarray(self.sense(self.state), dtype=self.dtype)
 
@@ -66,7 +69,7 @@ class OdeEnv(gym.Env):
 
     def step(self, action):
         assert self.action_space.contains(action)
-        self.state = rk4(self.rate, self.state, action.astype(float), self.dt)
+        self.state = self.advance(self.state, action.astype(float))
         return self.observe(), 0.0, False, False, {}
 
 
@@ -78,3 +81,13 @@ def closed_loop(policy, rate, start, seconds):
         assert np.all((low <= action) & (action <= high))
         states.append(rk4(rate, states[-1], action.astype(float), policy.model.dt, substeps=2))
     return np.array(states)
+
+
+def write_log(path, table, header="t,theta,omega,u"):
+    path.write_text("\n".join([header, *(",".join(f"{value:.10g}" for value in row) for row in table)]) + "\n")
+    return path
+
+
+def read_pendulum(paths, **options):
+    columns = {"time": "t", "states": ["theta", "omega"], "inputs": ["u"], "angles": ["theta"]}
+    return eqlctl.read_logs(paths, **columns | options)

@@ -1,5 +1,11 @@
+import subprocess
+import sys
+from dataclasses import replace
+
 import pytest
+import sympy
 from PIL import Image
+from systems import pendulum_log, write_log
 
 import eqlctl
 
@@ -46,3 +52,43 @@ def test_collect_writes_trials(cli, tmp_path):
 def test_refusal_is_one_line_and_exits_with_2(cli, arguments, message):
     code, _, errors = cli("swingup", *arguments)
     assert code == 2 and len(errors) == 1 and message in errors[0]
+
+
+COLUMNS = "--time", "t", "--states", "theta,omega", "--inputs", "u", "--angles", "theta"
+
+
+def test_fit_check_and_control_from_a_log(cli, tmp_path, monkeypatch):
+    model, log = tmp_path / "model.json", write_log(tmp_path / "a.csv", pendulum_log(200))
+    assert "omega' = -0.1*omega + 2*u - 9.81*sin(theta)" in cli("fit", log, *COLUMNS, "--out", model)[1]
+    assert cli("check", model, log, "--time", "t", "--max-error", 1e-3, "--report", tmp_path / "check.html")[0] == 0
+    heavier = write_log(tmp_path / "b.csv", pendulum_log(200) * [1, 1, 1, 3])
+    code, output, _ = cli("check", model, heavier, "--time", "t", "--max-error", 1e-3)
+    assert code == 1 and "constant velocity" in output and "u is outside the learned range" in output
+
+    (tmp_path / "my_rig.py").write_text("import gymnasium, systems\ngymnasium.register('Rig-v0', systems.OdeEnv)")
+    monkeypatch.chdir(tmp_path)
+    code, output, _ = cli(
+        "control", model, "--env", "my_rig:Rig-v0", "--target", "theta=pi", "--seconds", 20, "--out", "run"
+    )
+    assert code == 0 and "Success" in output and (tmp_path / "run" / "run.gif").exists()
+
+
+def test_model_with_the_input_flipped_fails_and_says_so(cli, model, tmp_path):
+    force = sympy.Symbol("force")
+    flipped = {name: rate.subs(force, -force) for name, rate in model.equations.items()}
+    replace(model, equations=flipped).save(tmp_path / "model.json")
+    goal = "--target", "x=0,theta=0", "--limits", "x=-2.2:2.2", "--seconds", 4
+    code, output, _ = cli("control", tmp_path / "model.json", "--env", "eqlctl/CartPendulum-v0", *goal)
+    assert code == 1 and output.startswith("Failed")
+
+
+def test_fit_never_overwrites_its_log(cli, tmp_path):
+    log = write_log(tmp_path / "a.csv", pendulum_log(50))
+    before = log.read_text()
+    code, _, errors = cli("fit", log, *COLUMNS, "--out", log)
+    assert code == 2 and "would be overwritten" in errors[0] and log.read_text() == before
+
+
+def test_help_imports_nothing_heavy():
+    program = "import sys, eqlctl.cli; print({'torch', 'sympy', 'casadi', 'pandas', 'mujoco'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"

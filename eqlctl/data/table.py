@@ -90,7 +90,7 @@ def _find_header(lines: Iterator[tuple[int, str]], names: Sequence[str], path: P
             raise EqlctlError(f"{path} is not UTF-8 text; save it as CSV (UTF-8)")
         for delimiter in _DELIMITERS:
             # NumPy writes its header as a comment.
-            for text in dict.fromkeys([line.strip(" \n"), line.strip(" \n").lstrip("#% ")]):
+            for text in dict.fromkeys([line.strip(" \n").lstrip("#% "), line.strip(" \n")]):
                 fields = next(
                     csv.reader([text[: csv.field_size_limit()]], delimiter=delimiter, skipinitialspace=True), []
                 )

@@ -28,6 +28,7 @@ WHITE = 0.25  # a residual with less lag-one correlation than this is sensor noi
 LONG_HORIZONS = 3
 SUBSTEPS = (1, 2, 3, 4, 5, 8)
 TIE = 0.15  # in misfit: by less than this, one approximation is as good as another
+SHORT_TERMS = 8  # constants for each equation
 HELD_OUT_SHARE = 0.25  # of the training data
 
 
@@ -52,6 +53,11 @@ class Calibration:
         if self.fit.is_exact:
             return "exact"
         return "noise" if self.free_starts and self.correlation < WHITE else "approximate"
+
+
+def is_short(explicit: Formula, slack: float = 1.0) -> bool:
+    """A longer explicit form is neither readable nor likely to be right where a mechanical one fits as well."""
+    return len(explicit.terms) <= slack * SHORT_TERMS * len(explicit.outputs)
 
 
 @dataclass(frozen=True)
@@ -116,10 +122,12 @@ class Calibrator:
         return min(rivals, key=lambda rival: self._pooled(rival, problem)) if len(rivals) > 1 else rivals[0]
 
     def better(self, stages: Sequence[Calibration]) -> Calibration:
-        """Of an explicit and then perhaps a mechanical formula. The explicit one wins a tie."""
+        """Of an explicit and then perhaps a mechanical formula. A short explicit one wins a tie."""
         first, last = stages[0], stages[-1]
-        if first is last or first.verdict == "exact":
+        if first is last or (first.verdict == "exact" and is_short(first.formula)):
             return first
+        if last.verdict == "exact":
+            return last
         if first.horizon != last.horizon:  # only one of them stayed white over long segments
             return max(first, last, key=lambda stage: stage.horizon)
         problem = self._problem_of(last, self.exclusions.training)

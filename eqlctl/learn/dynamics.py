@@ -40,7 +40,9 @@ def identify(trials: Trial | Iterable[Trial], *, method: str | Learner = "eql", 
         if used is not given:
             notes.append(f"Used {len(raw.valid) + 1} of {sum(len(trial.time) for trial in given)} rows, evenly spread.")
         if stride > 1:
-            notes.append(f"Averaged the samples in groups of {stride}, since noise hides the change between neighbours.")
+            notes.append(
+                f"Averaged the samples in groups of {stride}, since noise hides the change between neighbours."
+            )
         models = [
             replace(model, dt=raw.dt, record=_record(model).replace(notes=(*notes, *_record(model).notes)))
             for model in _candidates(used, stride, learner, seed)

@@ -8,7 +8,7 @@ import numpy as np
 
 from eqlctl.data.trial import Trial
 from eqlctl.errors import EqlctlError
-from eqlctl.learn.calibration import Calibration, Calibrator
+from eqlctl.learn.calibration import Calibration, Calibrator, is_short
 from eqlctl.learn.exclusions import Exclusions
 from eqlctl.learn.formula import Formula
 from eqlctl.learn.kinematics import Structure, collocation
@@ -55,13 +55,18 @@ class Identification:
         for round_number in range(rounds):
             log.info("Searching for terms, round %d", round_number + 1)
             formulas = self._search(round_number)
-            misses = [self._weak.miss(formula, self._exclusions.usable) for formula in formulas]
-            self._exclusions.revise(self._weak.outliers(formulas[int(np.argmin(misses))], self._exclusions.usable))
+            usable = self._exclusions.usable
+            views = [self._weak.suited_to(formula, self._motion, usable) for formula in formulas]
+            misses = [view.miss(formula, usable) for view, formula in zip(views, formulas)]
+            closest = int(np.argmin(misses))
+            self._exclusions.revise(views[closest].outliers(formulas[closest], usable))
             log.info("Calibrating through the integrator")
             calibrator = Calibrator(self._data, self._exclusions, self._weak.probes, self._vocabulary, self._learner)
             stages: list[Calibration] = []
             for formula, miss in reversed(list(zip(formulas, misses))):
-                is_outdone = bool(stages) and not _is_short(formula) and misses[-1] < 1.2 * miss + 0.5 * self._weak.close
+                is_outdone = (
+                    bool(stages) and not is_short(formula, 1.75) and misses[-1] < 1.2 * miss + 0.5 * self._weak.close
+                )
                 is_hopeless = miss > 2 * min(misses) and miss > self._weak.close
                 if is_outdone or is_hopeless or not (stage := calibrator.denoised(formula, self._motion)):
                     continue
@@ -94,7 +99,9 @@ class Identification:
             if (shared := shared_waves(self._studies, study)).units.sums:
                 study.improve(problem, shared)
         explicit = self._merged()
-        is_done = not round_number and _is_short(explicit) and self._weak.miss(explicit, training) < 0.2 * self._weak.close
+        is_done = (
+            not round_number and is_short(explicit) and self._weak.miss(explicit, training) < 0.2 * self._weak.close
+        )
         if self._may_be_mechanical and not is_done:
             self._search_mechanisms(explicit)
         return [explicit, *(found.fit.formula for found in self._mechanisms[:1])]
@@ -106,7 +113,9 @@ class Identification:
         for passes in range(3 if self._motion.stepping.rule == "rk4" else 1):
             known = [found.fit.formula for found in self._mechanisms[:1]]
             if passes:
-                if weak.miss(guide := (*known, explicit)[0], self._exclusions.training) > weak.close / 5 ** (passes - 1):
+                if weak.miss(guide := (*known, explicit)[0], self._exclusions.training) > weak.close / 5 ** (
+                    passes - 1
+                ):
                     break
                 weak = weak.corrected(guide, self._motion)
             problem = weak.problem(blank.outputs, self._exclusions.training)
@@ -149,8 +158,3 @@ class Identification:
         model = to_model(calibrator, stage, self._learner.name, self._exclusions.notes, candidates)
         stepping = model.stepping.replace(substeps=-(-model.stepping.substeps // self._stride))
         return replace(model, delay=float(f"{self._delay:.6g}"), stepping=stepping)
-
-
-def _is_short(explicit: Formula) -> bool:
-    """A longer explicit form is neither readable nor likely to be right where a mechanical one fits as well."""
-    return len(explicit.terms) <= 8 * len(explicit.outputs)

@@ -46,7 +46,9 @@ def first_mechanisms(blank: Formula, problem: RowProblem, vocabulary: Vocabulary
             scatter = scatter.clip(1e-3 * scatter.max())
             weights = 1 / np.hypot(scatter, miss / 2)
         floor = problem.precision**2 * np.sum(weighted[pinned] ** 2)
-        steps = sorted(path, key=lambda step: problem.evidence * np.log(step[1] + floor) + costs[free][step[0] != 0].sum())
+        steps = sorted(
+            path, key=lambda step: problem.evidence * np.log(step[1] + floor) + costs[free][step[0] != 0].sum()
+        )
         # Over a small range of angles the best fit may not be positive definite all the way round.
         for constants, _ in steps[:40]:
             found = {terms[index]: constant for index, constant in zip(free, constants.tolist()) if constant}

@@ -84,7 +84,12 @@ def distinct_waves(
     in_use = [unit for unit in best.live_units if vocabulary.is_wave(unit)]
     for unit in units:
         is_new = not any(alignment(columns, unit, other) for other in in_use + kept)
-        is_allowed = all(vocabulary.allows(argument(unit), m) for each in offer.units_behind([(Factor("sin", unit),)]) if each >= vocabulary.width for m in offer.sums[argument(each)])
+        is_allowed = all(
+            vocabulary.allows(argument(unit), m)
+            for each in offer.units_behind([(Factor("sin", unit),)])
+            if each >= vocabulary.width
+            for m in offer.sums[argument(each)]
+        )
         if is_new and is_allowed and columns.total(argument(unit)).std() > LEAST_TURN:
             kept.append(unit)
         if len(kept) == MOST_OFFERED:

@@ -40,7 +40,9 @@ def resampled(trials: list[Trial], delay: float, stride: int) -> list[Trial]:
         if len(rows) > 1:
             around, states = rows + np.arange(-half, half + 1)[:, None], trial.unwrapped_states()
             inputs = np.mean([mean_inputs(trial.time, trial.inputs, sent[shifted]) for shifted in around], axis=0)
-            found.append(Trial(trial.time[around].mean(axis=0), states[around].mean(axis=0), inputs, trial.signals, trial.notes))
+            found.append(
+                Trial(trial.time[around].mean(axis=0), states[around].mean(axis=0), inputs, trial.signals, trial.notes)
+            )
     return found
 
 

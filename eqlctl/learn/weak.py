@@ -52,8 +52,16 @@ class WeakForm:
         change = stepping.advance(rate, start, data.seconds, 0) - start
         error = change / data.seconds - rate(start + self._fraction * change)
         finer = copy(self)
-        finer._rates, finer._precision = data.quotients - np.nan_to_num(error.T, posinf=0, neginf=0), self._precision / 15
+        finer._rates, finer._precision = (
+            data.quotients - np.nan_to_num(error.T, posinf=0, neginf=0),
+            self._precision / 15,
+        )
         return finer
+
+    def suited_to(self, formula: Formula, motion: Motion, mask: Array) -> "WeakForm":
+        """With or without the correction, whichever the formula was fitted to."""
+        views = [self, self.corrected(formula, motion)] if motion.stepping.rule == "rk4" else [self]
+        return min(views, key=lambda view: view.miss(formula, mask))
 
     def miss(self, formula: Formula, mask: Array) -> float:
         """The worst rate's typical residual, as a share of that rate's deviation."""
@@ -70,7 +78,7 @@ class WeakForm:
         data = self._data
         gross = np.zeros_like(trusted)
         for state, predicted in zip(formula.outputs, Columns(formula, self.points).predictions):
-            miss = np.where(data.valid, np.nan_to_num(data.quotients[:, state] - predicted, nan=1e30), 0.0)
+            miss = np.where(data.valid, np.nan_to_num(self._rates[:, state] - predicted, nan=1e30), 0.0)
             least = 0.05 * data.quotients[trusted, state].std()
             for width in {1, self._widths[state]}:
                 shape = np.hanning(width + 2)[1:-1]

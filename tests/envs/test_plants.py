@@ -42,6 +42,14 @@ def test_picture_follows_the_state(name):
     assert (hanging != env.render()).any(axis=2).sum() > 200
 
 
+def test_reward_is_1_upright_and_less_hanging(env):
+    rewards = []
+    for angle in (0, np.pi):
+        env.reset(options={"state": [0, angle, 0, 0]})
+        rewards.append(env.step(np.float32([0]))[1])
+    np.testing.assert_allclose(rewards, [1, -1])
+
+
 def test_end_stop_holds_the_cart_and_is_reported(env):
     env.reset(seed=0)
     infos = [env.step(np.float32([10]))[-1] for _ in range(150)]
