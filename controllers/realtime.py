@@ -50,7 +50,7 @@ class Kernels:
         ]
         states, inputs, damping, start, shift, data, lqr = given
         states, inputs = (shift * ca.horzcat(old[:, 1:], old[:, -1]) + (1 - shift) * old for old in (states, inputs))
-        is_angle = np.append(task.is_angle[: task.states], np.zeros(len(task.remembered)))
+        is_angle = ca.DM([*task.is_angle[: task.states].astype(float), *[0.0] * len(task.remembered)])
         turns = is_angle * 2 * np.pi * ca.floor((start - states[:, 0]) / (2 * np.pi) + 0.5)
         states = ca.horzcat(start, states[:, 1:] + ca.repmat(turns, 1, stages))
         plan = ca.vertcat(states[:, :-1], inputs, data[:, :-1])

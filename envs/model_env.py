@@ -73,7 +73,7 @@ class _Machines:
         inputs = inputs.reshape(count, len(signals.inputs)).clip(*self._input_bounds)
         self._sent = np.concatenate([inputs[None], self._sent[:-1]])
         later = self.model.step(self.states, self._sent[-2] + self._lag % 1 * (self._sent[-1] - self._sent[-2]))
-        diverged = ~(np.abs(later) < DIVERGED).all(axis=1)
+        diverged = ~(np.abs(later).max(axis=1) < DIVERGED)
         self.states = self._tidy(np.where(diverged[:, None], self.states, later))
         self._steps += 1
         values = dict(zip(signals.variables, map(rows, np.hstack([self.states, inputs]).T)))

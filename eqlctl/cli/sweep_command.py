@@ -2,7 +2,7 @@
 
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -48,7 +48,11 @@ def sweep(
         "target": options.numbers(target, "--target"),
         "limits": options.ranges(limits, "--limits"),
     }
-    axes = {"method": options.names(method), "noise": options.number_list(noise, "--noise"), "seconds": budgets}
+    axes: dict[str, Any] = {
+        "method": options.names(method),
+        "noise": options.number_list(noise, "--noise"),
+        "seconds": budgets,
+    }
     if not (cells := [shared | cell for cell in grid(**axes, seed=range(seeds))]):
         raise EqlctlError("--method and --noise each need at least one value")
     with on_dask(dask) if dask else nullcontext():

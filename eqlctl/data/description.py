@@ -75,7 +75,8 @@ def _actions(space: gym.Space, values: Sequence[float] | None) -> dict[str, Any]
 
 def _part(box: gym.spaces.Box, key: str | None) -> Part:
     low, high = (np.ravel(bound).astype(float).tolist() for bound in (box.low, box.high))
-    return Part(key=key, shape=box.shape, dtype=str(box.dtype), low=low, high=high)
+    dtype: Any = str(box.dtype)
+    return Part(key=key, shape=box.shape, dtype=dtype, low=low, high=high)
 
 
 def _default_names(parts: Sequence[Part]) -> list[str]:

@@ -49,7 +49,7 @@ def with_inferred_names(trials: list[Trial]) -> list[Trial]:
     known += [rows[:, index] for index in range(len(names)) if index not in moving]
     angles = list(raw.angles)
     for index in (each for each in moving if each not in paired):
-        if is_combination(rows[:, index], known):
+        if is_combination(rows[:, index], known, tolerance=2e-3):
             observes[index], reasons[names[index]] = None, "follows from other entries"
             continue
         known.append(rows[:, index])
@@ -70,9 +70,9 @@ def with_inferred_names(trials: list[Trial]) -> list[Trial]:
     return [Trial(trial.time, sensors.read(trial.states), trial.inputs, signals, (note,)) for trial in trials]
 
 
-def is_combination(column: Array, others: list[Array]) -> bool:
-    """Whether `column` is a linear combination of the others, to float32 precision."""
+def is_combination(column: Array, others: list[Array], tolerance: float = 1e-5) -> bool:
+    """Whether `column` is a linear combination of the others, within this share of its range."""
     design = np.column_stack(others)[:: 1 + len(column) // 5000]
     column, design = column[:: 1 + len(column) // 5000], design / (np.abs(design).max(axis=0) + 1e-300)
     miss = column - design @ np.linalg.lstsq(design, column, rcond=1e-6)[0]
-    return len(column) > 2 * design.shape[1] and bool(np.abs(miss).max() < 1e-5 * np.ptp(column))
+    return len(column) > 2 * design.shape[1] and bool(np.abs(miss).max() < tolerance * np.ptp(column))

@@ -129,8 +129,9 @@ def _to_radians(runs: list[Run], states: Sequence[str], angles: Sequence[str], d
     for name in list(in_degrees):
         speed = (((after - before)[:, states.index(name)] + 180) % 360 - 180) / seconds
         misses = np.median(np.abs((before + after).T / 2 - speed), axis=1)
-        if misses.min() < 0.6 * np.median(np.abs(speed)) and states[misses.argmin()] not in angles:
-            in_degrees.append(states[misses.argmin()])
+        rate = states[int(misses.argmin())]
+        if misses.min() < 0.6 * np.median(np.abs(speed)) and rate not in angles:
+            in_degrees.append(rate)
     for run in runs:
         run.states[:, np.isin(states, in_degrees)] *= np.pi / 180
     return [f"Converted {listing(in_degrees)} from degrees to radians."] if in_degrees else []

@@ -29,7 +29,7 @@ def unbroken_runs(
     if np.mean(np.diff(time) < 0) > 0.9:  # newest first
         time, states, inputs = time[::-1], states[::-1], inputs[::-1]
     steps = np.diff(time)
-    is_full = np.isfinite(states).all(axis=1)
+    is_full = np.asarray(np.isfinite(states).all(axis=1))
     if np.mean((steps == 0) & is_full[1:] & is_full[:-1] & np.diff(states, axis=0).any(axis=1)) > 0.3:
         raise EqlctlError(f"{source}: many rows share a time stamp; save the time column with more digits")
     if np.mean(steps < 0) > 0.25:
@@ -45,7 +45,7 @@ def _merge_repeats(time: Array, states: Array, inputs: Array, tally: Counter[str
     low, high = np.fmin.reduceat(values, firsts), np.fmax.reduceat(values, firsts)
     conflict = (low < high).any(axis=1)
     tally["rows whose time stamp is repeated"] += len(time) - len(firsts) + int(conflict.sum())
-    return time[firsts][~conflict], *np.split(low[~conflict], [states.shape[1]], axis=1)
+    return time[firsts][~conflict], low[~conflict, : states.shape[1]], low[~conflict, states.shape[1] :]
 
 
 def _split(time: Array, states: Array, inputs: Array, periods: Array, tally: Counter[str]) -> Iterator[Run]:
@@ -85,7 +85,7 @@ def _aligned(time: Array, states: Array, periods: Array) -> tuple[Array, Array]:
     Where sensors take turns, the rows of the slowest are used, and the others are interpolated to them.
     """
     known = np.isfinite(states)
-    complete, slowest = known.all(axis=1), known[:, known.sum(axis=0).argmin()]
+    complete, slowest = np.asarray(known.all(axis=1)), known[:, known.sum(axis=0).argmin()]
     if complete.sum() >= 0.5 * slowest.sum():
         return complete, states[complete]
     kept = slowest & np.maximum.accumulate(known).all(axis=1) & np.maximum.accumulate(known[::-1])[::-1].all(axis=1)

@@ -79,8 +79,8 @@ def _read(
                 column.append(row[index])
             if len(numbers) > MAX_ROWS:
                 raise EqlctlError(f"{path} has more than the limit of {MAX_ROWS} rows")
-    index = pd.Index(numbers)
-    return {name: pd.Series(column, index=index, dtype=object) for name, column in zip(names, cells)}, short
+    lines_read = pd.Index(numbers)
+    return {name: pd.Series(column, index=lines_read, dtype=object) for name, column in zip(names, cells)}, short
 
 
 def _find_header(lines: Iterator[tuple[int, str]], names: Sequence[str], path: PathLike) -> Header:

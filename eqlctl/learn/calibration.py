@@ -71,7 +71,7 @@ class Calibrator:
     def denoised(self, formula: Formula, motion: Motion) -> Calibration | None:
         """The constants of maximum likelihood under sensor noise: each segment's first state is fitted too."""
         fit = fit_constants(self._problem(self.exclusions.training, motion, self.data.horizon, True), formula)
-        return fit and Calibration(fit, motion, self.data.horizon, True)
+        return Calibration(fit, motion, self.data.horizon, True) if fit else None
 
     def polished(self, stage: Calibration) -> Calibration:
         """The terms searched once more; under noise, then again over longer segments, which average more."""
@@ -110,7 +110,7 @@ class Calibrator:
 
     def refitted(self, stage: Calibration, iterations: int = 15) -> Calibration | None:
         fit = fit_constants(self._problem_of(stage, self.exclusions.training), stage.formula, stage.fit, iterations)
-        return fit and replace(stage, fit=fit)
+        return replace(stage, fit=fit) if fit else None
 
     def refined(self, stage: Calibration) -> Calibration:
         """The best of the formulas near this one, on the training and held-out data pooled."""

@@ -176,7 +176,7 @@ class Formula:
         """Rewrite the sin and cos of `unit`, whose argument is `sign * argument(onto) + shift`."""
         sin, cos = (Factor("sin", onto),), (Factor("cos", onto),)
         along, across = round(math.cos(shift), 12), round(math.sin(shift), 12)
-        swaps = {
+        swaps: dict[Factor, Polynomial] = {
             Factor("sin", unit): {sin: sign * along, cos: across},
             Factor("cos", unit): {cos: along, sin: -sign * across},
         }

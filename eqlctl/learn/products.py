@@ -34,7 +34,7 @@ def propose_products(fit: Fit, vocabulary: Vocabulary) -> dict[Slot, list[Monomi
         # A unit joins only the argument of one that ranks above it, so no cycle forms however many join at once.
         inner = [*plain, *(factor for factor in offered if ranks[factor.key] < ranks[unit])]
         close = near(list(formula.sums[argument(unit)]), [f for f in inner if f in plain or f in live])
-        listed = dict.fromkeys([(), *((factor,) for factor in inner), *close])
+        listed = list(dict.fromkeys([(), *((factor,) for factor in inner), *close]))
         proposals[argument(unit)] = [m for m in listed if len(m) <= 3 and vocabulary.allows(argument(unit), m)]
     return proposals
 

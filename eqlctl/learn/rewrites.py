@@ -80,7 +80,8 @@ def distinct_waves(
     units: Iterable[int], offer: Formula, best: Formula, vocabulary: Vocabulary, points: Array
 ) -> list[int]:
     """The first few of `offer`'s units that turn far enough and repeat neither each other nor one in use."""
-    columns, kept = Columns(offer.joined(best), points), []
+    columns = Columns(offer.joined(best), points)
+    kept: list[int] = []
     in_use = [unit for unit in best.live_units if vocabulary.is_wave(unit)]
     for unit in units:
         is_new = not any(alignment(columns, unit, other) for other in in_use + kept)

@@ -61,7 +61,7 @@ class Subsets:
     ) -> None:
         count = len(columns)
         ridge = np.eye(count, count + 1) * _RIDGE
-        triangle = np.linalg.qr(np.vstack([np.column_stack([columns.T, target]), ridge]), mode="r")
+        triangle = np.asarray(np.linalg.qr(np.vstack([np.column_stack([columns.T, target]), ridge]), mode="r"))
         self._columns, self._target = triangle[:, :count], triangle[:, count]
         self._costs, self._kept, self._evidence, self._offset = costs, kept, evidence, offset
         self._known: dict[frozenset[int], tuple[float, Array, Array, Array]] = {}

@@ -44,7 +44,7 @@ def to_model(
         start=dict(zip(data.signals.states, data.states[0].tolist())),
         factors=factor_origins(final.formula, names),
         constants=constants_of(final, names, [f"{name}'" for name in data.signals.states], inflation),
-        front=front,
+        front=tuple(front),
         notes=(*data.notes, *notes),
     )
     return replace(_bare_model(data, final.formula, chosen.motion), record=record)

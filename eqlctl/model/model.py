@@ -214,7 +214,7 @@ class Model:
         SavedModel(
             signals=self.signals,
             equations={name: to_tree(rate) for name, rate in self.equations.items() if name not in joints},
-            mechanics=self.mechanics and SavedMechanics.of(self.mechanics),
+            mechanics=SavedMechanics.of(self.mechanics) if self.mechanics else None,
             dt=self.dt,
             stepping=self.stepping,
             delay=self.delay,

@@ -1,7 +1,7 @@
 """The closed table of operators, and the one tree walk that evaluates them in any backend."""
 
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, reduce
 from importlib import import_module
@@ -85,7 +85,7 @@ class Program:
                 self._places[node] = self.append(operator_name(node), [self._place(each) for each in node.args])
         return self._places[node]
 
-    def run(self, table: Mapping[str, Callable[..., Any]], variables: Sequence[Any]) -> list[Any]:
+    def run(self, table: Mapping[str, Callable[..., Any]], variables: Iterable[Any]) -> list[Any]:
         """The value of each expression. A constant one is a Python number, unless the table converts "number"."""
         values = list(variables)
         for name, operands in self.steps:

@@ -1,13 +1,10 @@
 """A model as a standalone Python file. Users' names appear in it only as string literals."""
 
 import inspect
-from typing import Literal
 
 from eqlctl.model.model import Model
 from eqlctl.model.operators import FUNCTIONS
 from eqlctl.model.stepping import RULES
-
-Library = Literal["numpy", "torch", "sympy"]
 
 _SIGNS = {"Add": " + ", "Mul": " * ", "Pow": " ** ", "Sub": " - ", "Div": " / "}
 _TEMPLATES = {
@@ -45,9 +42,10 @@ EQUATIONS = dict(zip(STATES, _rates([sympy.Symbol(name) for name in STATES + INP
 }
 
 
-def python_source(model: Model, library: Library) -> str:
-    """A module that needs only `library`."""
-    values, lines = [f"v[{index}]" for index in range(len(model.signals.variables))], []
+def python_source(model: Model, library: str) -> str:
+    """A module that needs only `library`: "numpy", "torch" or "sympy"."""
+    values = [f"v[{index}]" for index in range(len(model.signals.variables))]
+    lines: list[str] = []
     for name, operands in model.program.steps:
         if name == "number":
             values.append(f"number({operands!r})")

@@ -13,11 +13,11 @@ from eqlctl.model.printing import DIGITS, short_terms_first
 from eqlctl.model.record import Constant
 
 
-def _tag(name: str, *children: object) -> Markup:
+def _tag(name: str, *children: str) -> Markup:
     return Markup("<{0}>{1}</{0}>").format(name, Markup().join(children))
 
 
-def _row(*children: object) -> Markup:
+def _row(*children: str) -> Markup:
     return _tag("mrow", *children)
 
 
@@ -42,7 +42,7 @@ class _Writer:
         if node.is_Symbol:
             return _name(node.name)
         if node.is_Add or node.could_extract_minus_sign():
-            parts = []
+            parts: list[Markup] = []
             for term in short_terms_first(node):
                 is_negative = term.as_coeff_Mul()[0] < 0
                 parts += [_sign("−" if is_negative else "+")] * bool(is_negative or parts)

@@ -3,7 +3,7 @@
 import io
 import warnings
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -86,7 +86,7 @@ def coverage(model: Model, trials: Sequence[Trial], outcome: Outcome | None) -> 
     pairs = [(position, rate) for position, (rate, _) in model.rates.items()]
     pairs += [(i, (i + 1) % len(names)) for i in range(len(model.states)) if not any(i in pair for pair in pairs)]
     figure, axes = _panels(len(pairs), 2, 2.9)
-    layers = [(model.in_my_order(trials), ".", GREY, "data")] if trials else []
+    layers: list[Any] = [(model.in_my_order(trials), ".", GREY, "data")] if trials else []
     layers += [([outcome.episode], "o", BLUE, "controller")] if outcome else []
     for axis, pair in zip(axes, pairs):
         ranges = [model.record.ranges.get(names[i], (0, 0)) if model.record else (0, 0) for i in pair]

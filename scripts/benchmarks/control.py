@@ -89,7 +89,8 @@ class DoMpc:
 
 
 def speed(seed: int) -> dict[str, Any]:
-    env, model, result = gym.make(measures.STANDARD), learned(seed), {}
+    env, model = gym.make(measures.STANDARD), learned(seed)
+    result: dict[str, Any] = {}
     with tempfile.TemporaryDirectory() as folder:
         eqlctl.export_c(measures.default_policy(model, env), folder)
         in_c = compiled.CompiledPolicy(model, compiled.build(Path(folder), "-O2"))

@@ -1,6 +1,6 @@
 """The regression tasks of the EQL÷ paper (Sahoo, Lampert and Martius, ICML 2018), and random sparse networks."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import sympy
@@ -41,7 +41,7 @@ def random_network(seed: int) -> sympy.Expr:
     """Two hidden layers of three random units, each with one or two weights of size 0.5 to 2 (times π into a wave)."""
     rng = np.random.default_rng(seed)
 
-    def mixed(values: list[sympy.Expr], count: int) -> sympy.Expr:
+    def mixed(values: list[sympy.Expr], count: Any) -> sympy.Expr:
         weights = rng.uniform(0.5, 2, count) * rng.choice([-1, 1], count)
         return sum(float(w) * values[i] for w, i in zip(weights, rng.choice(len(values), count, replace=False)))
 

@@ -33,7 +33,7 @@ class CorrelationBeam(eqlctl.LSTM):
 
     def decode(self, matcher: Matcher) -> dict[Term, float]:
         prefixes: list[Monomial] = [()]
-        found = {(): float(matcher.match([()])[0, 0])}
+        found: dict[Monomial, float] = {(): float(matcher.match([()])[0, 0])}
         for _ in range(MAX_DEGREE):
             features, allowed = matcher.steps(prefixes)
             longer = {
@@ -67,7 +67,8 @@ def exact_match(depth: int, seed: int, count: int = 1000) -> dict[str, Any]:
 
 def extrapolation(noise: float, seed: int, count: int = 500) -> dict[str, Any]:
     """Noise is a share of the curve's deviation."""
-    generator, rng, wide, scores = random.Random(seed), np.random.default_rng(seed), np.linspace(-2, 2, 200), []
+    generator, rng, wide = random.Random(seed), np.random.default_rng(seed), np.linspace(-2, 2, 200)
+    scores: list[float] = []
     while len(scores) < count:
         tree = random_tree(4, generator)
         if skeleton_of(tree) != ("c",):

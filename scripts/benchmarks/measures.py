@@ -36,7 +36,7 @@ def acceleration_error(
 ) -> float:
     """The same for any function of rows of states and inputs. Inputs beyond the true ones do nothing."""
     rng, bounds = np.random.default_rng(0), np.transpose(bounds or truth.signals.input_bounds)
-    x, u = rng.uniform(-1, 1, (5000, len(box))) * box, rng.uniform(*bounds, (5000, bounds.shape[1]))
+    x, u = rng.uniform(-1, 1, (5000, len(box))) * box, rng.uniform(bounds[0], bounds[1], (5000, bounds.shape[1]))
     expected = truth.derivative(x, u[:, : len(truth.inputs)])[:, len(box) // 2 :]
     miss = accelerations(np.hstack([x, u])) - expected
     return float(np.nan_to_num(np.sqrt(np.mean(miss**2, axis=0)) / expected.std(axis=0), nan=np.inf).max())

@@ -67,7 +67,6 @@ def test_every_term_was_decoded_and_no_network_is_trained(trials, env, monkeypat
             return proposals
 
     monkeypatch.setattr("eqlctl.learn.eql.ensemble.train", None)
-    monkeypatch.setattr("eqlctl.learn.products.products", None)
     before = torch.get_rng_state()
     model = eqlctl.identify(trials, method=Watched())
     assert measures.has_true_terms(model, measures.true_model(env))

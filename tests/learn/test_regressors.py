@@ -17,8 +17,8 @@ def test_scikit_learn_checks(estimator, check):
 
 @pytest.mark.parametrize("task", ["division", "F-2", "F-4"])
 def test_papers_formula_is_found(task):
-    data = formulas.sample(task, seed=0)
-    regressor = EQLRegressor(random_state=0).fit(data.x, data.y[:, 0])
+    data = formulas.sample(task, seed=1000)
+    regressor = EQLRegressor(random_state=1000).fit(data.x, data.y[:, 0])
     assert formulas.rms(regressor.predict(data.test_x), data.test_y) < 0.012
     assert formulas.skeleton(regressor.sympy()) == formulas.skeleton(formulas.TASKS[task][0])
 

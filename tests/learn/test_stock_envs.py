@@ -68,7 +68,7 @@ def test_layout_is_inferred_and_printed(capsys):
 
 
 def test_wrapped_angle_is_inferred(env):
-    anonymous = gym.wrappers.DtypeObservation(env, np.float32)
+    anonymous = gym.wrappers.TransformObservation(env, np.float32, gym.spaces.Box(-np.inf, np.inf, (4,)))
     assert eqlctl.collect(anonymous)[0].signals.angles == ("obs1",)
 
 

@@ -99,8 +99,8 @@ def initial_weights(shape: Shape, members: int, rng: np.random.Generator) -> Ten
         else:
             waves = weights[:, shape.units : 3 * shape.units]
             reach = rng.choice([1.5, 2.5, 4.0, 8.0] if index == 0 else [1.0, 2.0, 4.0], (members, 1, 1))
-            chosen = rng.random((members, 2 * shape.units, columns - 1)).argsort(axis=2)
-            chosen = chosen < rng.choice([1, 1, 1, 2], (members, 2 * shape.units, 1))
+            ranks = rng.random((members, 2 * shape.units, columns - 1)).argsort(axis=2)
+            chosen = ranks < rng.choice([1, 1, 1, 2], (members, 2 * shape.units, 1))
             waves[..., :-1] = np.where(chosen, reach * rng.uniform(-1, 1, chosen.shape), 0.1 * waves[..., :-1])
         layers.append(weights.reshape(members, -1))
     return torch.tensor(np.hstack(layers), dtype=torch.float32)

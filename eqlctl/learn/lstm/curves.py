@@ -119,7 +119,8 @@ def fresh_curves(count: int, rng: np.random.Generator) -> tuple[Tensor, list[Ske
     rescaled = rng.random(count) < 0.25
     stretch = np.where(rescaled, 2 ** rng.uniform(-1, 2, count), 1.0)
     shift = rescaled * stretch * rng.choice([0, 1, 1], count) * rng.uniform(-1.2, 1.2, count)
-    values, skeletons = np.empty((count, len(GRID))), []
+    values = np.empty((count, len(GRID)))
+    skeletons: list[Skeleton] = []
     while len(skeletons) < count:
         row, tree = len(skeletons), random_tree(trees.choice((2, 3, 3, 4, 4, 4, 4, 4, 4, 4, 4, 5)), trees)
         skeleton = skeleton_of(tree)

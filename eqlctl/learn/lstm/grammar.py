@@ -2,7 +2,7 @@
 
 import operator
 import random
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -59,7 +59,7 @@ def _chain(tree: Tree, token: str) -> Iterator[Tree]:
         yield from _chain(child, token) if child[0] == token else [child]
 
 
-def tree_of(skeleton: Skeleton, constants: Sequence[Any]) -> Tree:
+def tree_of(skeleton: Skeleton, constants: Iterable[Any]) -> Tree:
     tokens, values = iter(skeleton), iter(constants)
 
     def read() -> Tree:

@@ -50,7 +50,7 @@ def random_system(factors: int, rows: int, rng: np.random.Generator) -> System:
         size = np.sqrt(np.mean(columns.monomial(monomial) ** 2))
         constants[ABOVE, monomial] = rng.choice([-1, 1]) * 10 ** -rng.uniform(0, rng.choice([1, 2])) / size
     for _ in range(rng.choice([0, 0, 0, 1, 1, 2])):
-        monomial = draw(1) * 2 if rng.random() < 0.6 else draw(rng.integers(1, 3))
+        monomial = draw(1) * 2 if rng.random() < 0.6 else draw(int(rng.integers(1, 3)))
         if vocabulary.allows(ABOVE, monomial):
             is_bounded = all(factor.kind != "variable" for factor in monomial)
             size = 1.0 if is_bounded else np.abs(columns.monomial(monomial)).max()
@@ -81,7 +81,8 @@ def _random_points(width: int, angles: int, rows: int, rng: np.random.Generator)
 
 def fresh_terms(count: int, rng: np.random.Generator) -> dict[str, Tensor]:
     """A batch of half-found formulas, each with the terms that one of its slots still lacks."""
-    factors, examples = random_factor_count(rng), []
+    factors = random_factor_count(rng)
+    examples: list[dict[str, Array]] = []
     while len(examples) < count:
         examples += _examples(random_system(factors, 256, rng), rng)
     return {key: torch.tensor(np.array([example[key] for example in examples[:count]])) for key in examples[0]}

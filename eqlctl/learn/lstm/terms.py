@@ -92,7 +92,8 @@ class TermDecoder(nn.Module):
     @torch.inference_mode()
     def decode(self, matcher: Matcher, width: int) -> dict[Term, float]:
         """Beam search. Gives the probability of each finished term, summed over the orders of its factors."""
-        factors, prefixes = matcher.factors, [()]
+        factors = matcher.factors
+        prefixes: list[Monomial] = [()]
         encoding = self.encode(torch.tensor(matcher.pairs)[None], torch.tensor(matcher.steps(prefixes)[0]))
         chances = [float(self.lacks(encoding.summary).sigmoid())]
         state, last, links = self.start(encoding)
