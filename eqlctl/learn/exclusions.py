@@ -37,8 +37,9 @@ class Exclusions:
         """Given the transitions that a formula misses by far: take back each edge that it explains."""
         data, stopped, notes = self._data, np.zeros_like(gross), []
         elsewhere = (gross & self.usable).sum() / self.usable.sum()
-        for (position, end), edge in self._edges.items():
-            if (gross & edge).sum() > max(2, 2 * elsewhere * edge.sum()):
+        # Edges of different positions overlap, so the one with the most misses claims them first.
+        for (position, end), edge in sorted(self._edges.items(), key=lambda item: -(gross & item[1]).sum()):
+            if (gross & edge & ~stopped).sum() > max(2, 2 * elsewhere * edge.sum()):
                 stopped |= edge
                 place = f"the {end} {data.signals.states[position]}"
                 notes.append(f"Left out {edge.sum()} steps near {place}, where something stops it.")
