@@ -20,7 +20,7 @@ _SECONDS_PER = {
     "micros": 1e-6,
     "ns": 1e-9,
 }
-_SECONDS_PER |= {"min": 60.0, "h": 3600.0}
+_SECONDS_PER |= {"min": 60.0, "h": 3600.0, "days": 86_400.0, "s": 1.0, "sec": 1.0}
 
 
 def unit_of(column: str) -> str:
@@ -39,7 +39,7 @@ def to_numbers(columns: Mapping[str, "pd.Series[str]"], source: str) -> dict[str
     if not odd.str.contains(r"\d").any():
         return numbers
     texts = {
-        name: cells.str.replace("[\\s'’]", "", regex=True).str.replace("[−–]", "-", regex=True)
+        name: cells.str.normalize("NFKC").str.replace("[\\s'’]", "", regex=True).str.replace("[−–]", "-", regex=True)
         for name, cells in columns.items()
     }
     every = pd.concat(texts.values())
@@ -62,13 +62,21 @@ def is_clock(cells: "pd.Series[str]") -> bool:
     return bool(cells.head(200).str.contains(r"\d:\d").mean() > 0.5)
 
 
-def seconds_per(column: str) -> float:
-    return _SECONDS_PER.get(unit_of(column), 1.0)
+def in_seconds(values: Array, column: str, source: str) -> Array:
+    """A numeric time column, by the unit in its name. Without one it is taken as seconds."""
+    known = values[np.isfinite(values)]
+    is_serial = len(known) > 2 and known.min() > 36_500 and known.max() < 55_000 and np.median(np.diff(known)) < 9e-4
+    if is_serial and unit_of(column) not in _SECONDS_PER:
+        raise EqlctlError(
+            f"{source}: {known[0]} in column {column!r} could be seconds or a spreadsheet's date, in days; "
+            f"rename the column to '{column} (s)' or '{column} (days)'"
+        )
+    return values * _SECONDS_PER.get(unit_of(column), 1.0)
 
 
 def clock_seconds(cells: "pd.Series[str]") -> Array:
     """Seconds since the first stamp; NaN where a cell is none."""
-    texts = cells.str.strip().str.replace(r"(:\d\d),(\d)", r"\1.\2", regex=True)
+    texts = cells.str.normalize("NFKC").str.strip().str.replace(r"(:\d\d),(\d)", r"\1.\2", regex=True)
     if texts.head(200).str.fullmatch(r"[\d:.]+").mean() > 0.5:
         spans = pd.to_timedelta(texts.mask(texts.str.count(":") == 1, "0:" + texts), errors="coerce")
         seconds = spans.dt.total_seconds().to_numpy(copy=True)

@@ -9,7 +9,7 @@ import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
 from eqlctl.arrays import Array
-from eqlctl.data.cells import clock_seconds, is_clock, seconds_per, to_numbers, unit_of
+from eqlctl.data.cells import clock_seconds, in_seconds, is_clock, to_numbers, unit_of
 from eqlctl.data.runs import Run, unbroken_runs
 from eqlctl.data.signals import Signals, as_names
 from eqlctl.data.table import read_columns
@@ -91,11 +91,13 @@ def _read(
     texts, short = read_columns(path, [time, *states, *inputs])
     if short:
         tally[f"rows with too few fields (first at line {short[0]})"] = len(short)
+    if texts[time].empty and not short:
+        raise EqlctlError(f"{path} has a header and no rows")
     if texts[time].empty:
-        return []
+        raise EqlctlError(f"{path}, line {short[0]}: too few fields, here and in every row below")
     has_clock = is_clock(texts[time])
     numbers = to_numbers({name: cells for name, cells in texts.items() if name != time or not has_clock}, str(path))
-    stamps = clock_seconds(texts[time]) if has_clock else numbers[time] * seconds_per(time)
+    stamps = clock_seconds(texts[time]) if has_clock else in_seconds(numbers[time], time, str(path))
     timed = np.isfinite(stamps)
     for name, values in (numbers | {time: stamps}).items():
         cells = texts[name][np.isnan(values) & (timed | (name == time))]
@@ -104,6 +106,8 @@ def _read(
             raise EqlctlError(
                 f"{path}, line {words.index[0]}: {words.iloc[0][:40]!r} in column {name!r} is not a number"
             )
+        if not np.isfinite(values).any():
+            raise EqlctlError(f"{path}: the column {name!r} is empty")
         if len(cells):
             tally[f"cells of {name} with no number (first at line {cells.index[0]})"] = len(cells)
     if timed.sum() < 2:

@@ -42,6 +42,7 @@ VARIANTS = {
     "other columns": text([[row[3], '"a, b"', *row[:3], ""] for row in ROWS]),
     "newest first": text([ROWS[0], *ROWS[:0:-1]]),
     "typeset minus": text().replace(",-", ",−"),
+    "full-width digits": text().replace("0.", "０．"),
     "iso dates": stamped(datetime.isoformat),
     "day first": stamped(lambda stamp: stamp.strftime("%d/%m/%Y %H:%M:%S.%f")),
     "month first": stamped(lambda stamp: stamp.strftime("%m/%d/%Y %I:%M:%S.%f %p")),
@@ -62,7 +63,9 @@ def test_variant_reads_like_the_clean_file(variant, tmp_path):
     [
         (text([row[:3] for row in ROWS]), "no column 'u'; its columns are 't', 'theta', 'omega'"),
         ("", "no header names any of them"),
-        (text(ROWS[:1]), "no 2 rows in a row"),
+        (text(ROWS[:1]), "a header and no rows"),
+        (text([ROWS[0], *([*row[:3], ""] for row in ROWS[1:])]), "the column 'u' is empty"),
+        (text([ROWS[0], *([str(45000 + float(row[0]) / 86400), *row[1:]] for row in ROWS[1:])]), "spreadsheet's date"),
         (text().replace(".", ","), r"line 2: \d fields under a header of 4"),
         (text([[*row, row[3]] for row in ROWS]), "2 columns called 'u'"),
         (text([ROWS[0], *([*row[:3], "on"] for row in ROWS[1:])]), "line 2: 'on' in column 'u' is not a number"),
@@ -72,7 +75,7 @@ def test_variant_reads_like_the_clean_file(variant, tmp_path):
         (text().encode("utf-16").decode("latin-1"), "not UTF-8"),
         ("x" * 2_000_000, "line longer than the limit"),
     ],
-    ids=range(11),
+    ids=range(13),
 )
 def test_refusal_names_the_cause(content, message, tmp_path):
     (tmp_path / "log.csv").write_bytes(content.encode("latin-1"))
