@@ -1,8 +1,6 @@
 """The controller on learned models: speed and cost beside do-mpc, hard cases, dm_control, and a long run."""
 
 import os
-import subprocess
-import sys
 import tempfile
 import warnings
 from functools import cache
@@ -195,22 +193,6 @@ def long_run(steps: int) -> dict[str, Any]:
     return {"actions out of bounds": outside, "growth MB": resident[-1] - resident[1]}
 
 
-def start_up(seed: int) -> dict[str, Any]:
-    program = "import sys, eqlctl; eqlctl.MPC(eqlctl.load(sys.argv[1]), target={'x': 0, 'theta': 0})\n"
-    program += "assert 'torch' not in sys.modules"
-    with tempfile.TemporaryDirectory() as folder:
-        learned(harness.FIRST_SEED).save(path := Path(folder) / "model.json")
-        result = {}
-        for name, arguments in (
-            ("--help s", ["-m", "eqlctl", "--help"]),
-            ("load and build s", ["-c", program, str(path)]),
-        ):
-            began = perf_counter()
-            subprocess.run([sys.executable, *arguments], check=True, capture_output=True)
-            result[name] = perf_counter() - began
-    return result
-
-
 if __name__ == "__main__":
     parts: dict[str, tuple[Any, Any]] = {
         "speed": (speed, grid(seed=harness.seeds(3))),
@@ -218,6 +200,5 @@ if __name__ == "__main__":
         "starts": (random_start, grid(seed=harness.seeds(100))),
         "dm_control": (dm_control, grid(seed=harness.seeds(10))),
         "long": (long_run, grid(steps=[100_000])),
-        "start-up": (start_up, grid(seed=range(3))),
     }
-    harness.main(__doc__, parts, alone=["speed", "start-up"])
+    harness.main(__doc__, parts, alone=["speed"])

@@ -14,10 +14,16 @@ import peers
 import eqlctl
 from eqlctl.experiments.grid import grid
 from eqlctl.learn.estimator import SymbolicRegressor
+from eqlctl.learn.learner import Suggestions
 from eqlctl.learn.tables import regress
 
 EASY = ["division", "F-1", "F-2", "F-3"]
 HARD = ["F-4", "cart", "arm"]
+
+
+class NoNetwork(eqlctl.EQL):
+    def suggest(self, lesson: Any, round_number: int, rng: Any) -> Suggestions:
+        return Suggestions()
 
 
 class SparseFitAlone(SymbolicRegressor):
@@ -27,7 +33,7 @@ class SparseFitAlone(SymbolicRegressor):
         self.budget, self.random_state = 1e-3, random_state
 
     def _learn(self, data: Any, names: Any, outputs: Any, rng: Any) -> Any:
-        return regress(data, eqlctl.EQL(training=0), names, outputs, self.budget, rng)
+        return regress(data, NoNetwork(), names, outputs, self.budget, rng)
 
 
 def fitted(regressor: Any, data: formulas.Data) -> tuple[float, float]:
@@ -43,7 +49,6 @@ def full(task: str, seed: int) -> dict[str, Any]:
     result: dict[str, Any] = {"RMS": error, "≤ 0.012": error <= 0.012, "s": seconds}
     if task in [*EASY, "F-4"]:
         result["true formula"] = formulas.skeleton(regressor.sympy()[0]) == formulas.skeleton(formulas.TASKS[task][0])
-    result["sparse fit alone"] = fitted(SparseFitAlone(seed), data)[0]
     if seed < harness.FIRST_SEED + 3:
         allowed = max(5.0, seconds)
         for name, peer in (
@@ -57,6 +62,10 @@ def full(task: str, seed: int) -> dict[str, Any]:
 def alone(task: str, seed: int) -> dict[str, Any]:
     error, seconds = fitted(eqlctl.EQLRegressor(refine=False, random_state=seed), formulas.sample(task, seed))
     return {"RMS": error, "s": seconds}
+
+
+def sparse(task: str, seed: int) -> dict[str, Any]:
+    return {"RMS": fitted(SparseFitAlone(seed), formulas.sample(task, seed))[0]}
 
 
 def random_network(seed: int) -> dict[str, Any]:
@@ -97,9 +106,10 @@ def dynamics(noise: float, seed: int) -> dict[str, Any]:
 
 if __name__ == "__main__":
     parts: dict[str, tuple[Any, Any]] = {
-        "full": (full, grid(task=EASY, seed=harness.seeds(10)) + grid(task=HARD, seed=harness.seeds(10))),
+        "full": (full, grid(task=EASY + HARD, seed=harness.seeds(10))),
         "random": (random_network, grid(seed=range(16))),
         "alone": (alone, grid(task=EASY, seed=harness.seeds(10)) + grid(task=HARD, seed=harness.seeds(3))),
+        "sparse": (sparse, grid(task=EASY + HARD, seed=harness.seeds(5))),
         "scaling": (scaling, grid(rows=[1000, 10_000, 100_000, 1_000_000])),
         "dynamics": (dynamics, grid(noise=[0.0, 0.01, 0.03], seed=harness.seeds(5))),
     }

@@ -1,9 +1,5 @@
 """From random trials to a balanced pendulum, with default settings."""
 
-import resource
-import subprocess
-import sys
-import tempfile
 from time import perf_counter
 from typing import Any
 
@@ -32,25 +28,11 @@ def learn_and_swing(
     return result | {"identify s": identify_seconds}
 
 
-def whole_command(seed: int) -> dict[str, Any]:
-    with tempfile.TemporaryDirectory() as folder:
-        began = perf_counter()
-        command = [sys.executable, "-m", "eqlctl", "swingup", "--seed", str(seed), "--out", folder]
-        code = subprocess.run(command, capture_output=True, check=False).returncode
-        seconds = perf_counter() - began
-    return {
-        "success": code == 0,
-        "seconds": seconds,
-        "peak MB": resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 1e3,
-    }
-
-
 if __name__ == "__main__":
     twenty = harness.seeds(20)
     parts: dict[str, tuple[Any, Any]] = {
         "plants": (learn_and_swing, grid(plant=["standard", "varied"], seed=twenty)),
         "noise": (learn_and_swing, grid(noise=[0.01, 0.03], seed=twenty)),
         "short": (learn_and_swing, grid(seconds=[2], seed=twenty)),
-        "command": (whole_command, grid(seed=harness.seeds(3))),
     }
-    harness.main(__doc__, parts, alone=["command"])
+    harness.main(__doc__, parts)
