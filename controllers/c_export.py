@@ -91,7 +91,7 @@ def export_c(
     """Write `name.c` and `name.h`: the model's rates, and for an `MPC` also its step.
 
     The C step estimates the state and improves the plan by one iteration, for a fixed target. It makes no search
-    for a new plan. The first plan begins at `start`; by default, where the first trial began.
+    for a new plan. The first plan begins at `start`; by default, where the first trial began. This resets the `MPC`.
     """
     if not re.fullmatch(r"[A-Za-z](_?[A-Za-z0-9])*", name):
         raise EqlctlError(f"the C name {name!r} must be letters and digits, with single underscores between")
@@ -109,7 +109,11 @@ def export_c(
     if isinstance(source, MPC):
         functions["step"], first = _control_step(source, f"{name}_control", start)
         fields |= {"memory": len(first), "first": _numbers(first), "observations": functions["step"].numel_in(1)}
-        fields["statuses"] = ", ".join(f"{name}_{status}".upper() for status in get_args(Status))
+        fields["statuses"] = ", ".join(
+            f"{name}_{status} = {code}".upper()
+            for code, status in enumerate(get_args(Status))
+            if status != "unreachable"
+        )
 
     generator = ca.CodeGenerator(f"{name}.c", {"verbose": False, "with_export": False})
     for key, function in functions.items():
@@ -136,6 +140,10 @@ def _control_step(policy: MPC, name: str, start: Mapping[str, float] | None) -> 
     model, task, goal = policy.model, policy.task, policy.goal
     if goal.is_moving:
         raise EqlctlError("the C export needs a fixed target, not a reference trajectory")
+    if not goal.is_holdable:
+        raise EqlctlError("no steady state is near the target, so there is nothing safe to export")
+    if not model.record and not start:
+        raise EqlctlError("give the state at which the first plan begins, as start={...} (or --start)")
     require_known(start or {}, model.states, "state in start")
     usual = model.record.start if model.record else dict(zip(model.states, goal.rest.tolist()))
     plan = policy.first_plan(np.array([{**usual, **(start or {})}[state] for state in model.states]))

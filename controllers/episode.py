@@ -8,7 +8,7 @@ import gymnasium as gym
 import numpy as np
 
 from eqlctl.arrays import Array, wrap
-from eqlctl.data.signals import Signals
+from eqlctl.data.signals import Sensors, Signals
 from eqlctl.model.model import Model
 
 Status = Literal["ok", "replanning", "unreachable", "outside_limits", "diverged", "bad_observation"]
@@ -79,14 +79,30 @@ class Episode:
 
 
 def run_episode(
-    env: gym.Env, policy: Policy, *, steps: int, seed: int, options: dict[str, Any] | None = None
+    env: gym.Env,
+    policy: Policy,
+    *,
+    steps: int,
+    seed: int,
+    options: dict[str, Any] | None = None,
+    sensors: Sensors | None = None,
 ) -> Episode:
-    """Reset both, then run for `steps` or until the env ends the episode."""
+    """Reset both, then run for `steps` or until the env ends the episode.
+
+    With `sensors`, observations are read through them, and a state that they lack is recorded as NaN.
+    """
     signals = policy.model.signals
     is_own = getattr(env.unwrapped, "observes", None) == signals.states
 
+    sensors = sensors or signals.sensors
+    columns = [signals.states.index(name) for name in sensors.states]
+
     def state_in(observation: Any, info: dict[str, Any]) -> Array:
-        return info["state"] if is_own and "state" in info else signals.sensors.read(signals.flatten(observation))
+        if is_own and "state" in info:
+            return info["state"]
+        state = np.full(len(signals.states), np.nan)
+        state[columns] = sensors.read(signals.flatten(observation))
+        return state
 
     observation, info = env.reset(seed=seed, options=options)
     policy.reset()

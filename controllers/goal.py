@@ -18,7 +18,8 @@ Course = float | Sequence[float] | Array | Callable[[float], float]
 Target = Mapping[str, Course]
 
 UNTARGETED_WEIGHT = 0.05
-HOLDABLE = 0.1  # sizes by which the steady state may differ from the target
+STEADY = 1e-3  # sizes per radian of the fastest motion
+EXACT, HOLDABLE = 0.003, 0.1  # sizes by which the steady state differs from the target
 
 
 def courses(model: Model, target: Target) -> dict[str, Callable[[float], float]]:
@@ -77,7 +78,6 @@ class Goal:
         wanted[task.states :] = np.clip(0, task.low, task.high)
         wanted = np.where(targeted, wanted, np.clip(wanted, scales.low, scales.high))
         self.target, self.is_moving = (dict(target), not all(isinstance(course, Real) for course in target.values()))
-        self.targeted = targeted[: task.states]
         self._courses = [(names.index(name), course) for name, course in found.items()]
 
         # An untargeted rate is damped, and an untargeted state is kept off its limits.
@@ -92,22 +92,47 @@ class Goal:
         resting = np.ones(task.states)
         for position, (rate, _) in model.rates.items():
             resting[position] = not targeted[rate]
-        rest, self.rest_by_offset, drift = self._settle(wanted, np.where(targeted, 1.0, 1e-4), resting)
-        self.rest = rest[0]
-        distance = np.abs((self.rest - wanted) / scales.size)[targeted].max()
-        self.is_holdable = bool(drift[0, 0] < 1e-3 and (self.is_moving or distance < HOLDABLE))
-        if not drift[0, 0] < 1e-3:
-            self.rest, self.rest_by_offset = wanted, np.zeros_like(self.rest_by_offset)
+        self._pulls = np.where(targeted, 1.0, 1e-4), resting
+        # An input that enters as its square has no slope at zero, so the search may need another start.
+        for share in (None, 0.5, 0.8, 0.2):
+            start = (
+                wanted if share is None else np.append(wanted[: task.states], task.low + share * (task.high - task.low))
+            )
+            rest, by_offset, drift = self._settle(start, wanted, *self._pulls)
+            is_steady = bool(drift[0, 0] < STEADY)
+            is_near = is_steady and bool(np.abs((rest[0] - wanted) / scales.size)[targeted].max() < EXACT)
+            if share is None or is_near:
+                self.rest, self.rest_by_offset = (
+                    (rest[0], by_offset) if is_steady else (wanted, np.zeros_like(by_offset))
+                )
+                distance = np.abs((self.rest - wanted) / scales.size)[targeted].max()
+                self.is_holdable = bool(self.is_moving or (is_steady and distance < HOLDABLE))
+            if is_near:
+                break
         data = np.concatenate([[1.0], self.rest, self.weights, np.zeros(task.states)])
         self.lqr = np.nan_to_num(self._regulate(data)[0][0], posinf=0, neginf=0)
 
     def references(self, times: Array) -> Array:
-        """(times, states + inputs). A course that is not finite at some time holds `rest` there."""
-        references = np.tile(self.rest, (len(times), 1))
-        for column, course in self._courses if self.is_moving else ():
-            references[:, column] = [course(time) for time in times.tolist()]
+        """(times, states + inputs): each moving target's value, with the other states and inputs that hold it."""
+        references, scales = np.tile(self.rest, (len(times), 1)), self._task.scales
+        columns = [column for column, _ in self._courses]
+        for row, time in zip(references, times.tolist()) if self.is_moving else ():
+            wanted = np.array([course(time) for _, course in self._courses], dtype=float)
+            row[columns] = np.where(np.isfinite(wanted), wanted, row[columns]).clip(
+                scales.low[columns], scales.high[columns]
+            )
+            rest, _, drift = self._settle(row, row, *self._pulls)
+            if drift[0, 0] < STEADY:
+                row[:] = np.where(self._pulls[0] == 1, row, rest[0])
+        return references
+
+    def can_follow(self, time: float) -> bool:
+        """Whether the target can be held or, if it moves, is within the limits at this time."""
         scales = self._task.scales
-        return np.where(np.isfinite(references), references, self.rest).clip(scales.low, scales.high)
+        return self.is_holdable and not (
+            self.is_moving
+            and not all(scales.low[column] <= course(time) <= scales.high[column] for column, course in self._courses)
+        )
 
 
 def _steady_state(task: Task) -> ca.Function:
@@ -120,13 +145,16 @@ def _steady_state(task: Task) -> ca.Function:
     residual = ca.vertcat(1e4 * drift, ca.sqrt(pull) * (point - wanted) / scales.size)
     slopes = ca.jacobian(residual, point) @ ca.diag(scales.size)
     step = -solve_definite(slopes.T @ slopes, slopes.T @ residual)
-    moved = clamp(point + scales.size * step / ca.fmax(1, 2 * ca.norm_inf(step)), scales.low, scales.high)
+    moved = clamp(
+        point + scales.size * step / ca.fmax(1, ca.norm_inf(step * np.where(task.is_angle, 2.0, 0.5))),
+        scales.low,
+        scales.high,
+    )
     outputs = [moved, ca.jacobian(scales.size * step, offset), ca.norm_inf(drift)]
     iterate = dense_function("settle", [point, wanted, pull, resting], ca.substitute(outputs, [offset], [0 * offset]))
-    arguments = iterate.mx_in()[1:]
-    rest = arguments[0]
+    rest, *others = arguments = iterate.mx_in()
     for _ in range(15):
-        rest, by_offset, left = iterate(rest, *arguments)
+        rest, by_offset, left = iterate(rest, *others)
     return ca.Function("steady_state", arguments, [rest, by_offset, left])
 
 

@@ -188,7 +188,9 @@ class MPC:
             return "diverged"
         if plan.is_outside:
             return "outside_limits"
-        if not self.goal.is_holdable or (self._planner.is_exhausted and not plan.arrives):
+        if not self.goal.can_follow((self._steps - 1) * self.model.dt) or (
+            self._planner.is_exhausted and not plan.arrives
+        ):
             return "unreachable"
         return "ok" if plan.arrives else "replanning"
 

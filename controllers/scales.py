@@ -45,7 +45,16 @@ def scales_of(model: Model, limits: Limits, target: Mapping[str, float]) -> Scal
     is_angle = np.isin(names, model.angles)
     size[is_angle | (size == 0)] = 1.0
 
+    is_open = ~(limited | is_angle)
+    size[is_open] = np.maximum(size, np.abs([target.get(name, value) for name, value in zip(names, middle)] - middle))[
+        is_open
+    ]
+
     by_state, by_input = _jacobians(model, middle, size, is_angle, target)
+    if not model.record and np.linalg.matrix_rank(by_state[0]) == count:
+        # With no data to show a state's size, take how far full input moves its steady value.
+        reach = np.abs(np.linalg.solve(by_state[0], by_input[0])) @ size[count:]
+        size[:count] = np.where(is_open[:count], np.maximum(size[:count], reach / 2), size[:count])
     roots = np.linalg.eigvals(by_state)
     swings = float(np.quantile(np.maximum(roots.real, np.abs(roots.imag)).max(axis=1), 0.8))
     push = np.median(np.abs(by_input) @ size[count:], axis=0)
@@ -93,14 +102,17 @@ def _bounds(model: Model, limits: Limits) -> tuple[Array, Array]:
 def _jacobians(
     model: Model, middle: Array, size: Array, is_angle: Array, target: Mapping[str, float]
 ) -> tuple[Array, Array]:
-    """∂f/∂x and ∂f/∂u at rest: at the target, and at poses all around it."""
+    """∂f/∂x and ∂f/∂u at rest: at the target, and at poses all around it; the latter at any input."""
     count, samples = len(model.states), 64
-    spread = np.where(is_angle, np.pi, size) * (np.arange(len(size)) < count)
+    spread = np.where(is_angle, np.pi, size)
     points = middle + spread * np.random.default_rng(0).uniform(-1, 1, (samples, len(size)))
-    points[: samples // 4] = [target.get(name, value) for name, value in zip(model.signals.variables, middle)]
+    points[: samples // 4, :count] = [target.get(name, value) for name, value in zip(model.states, middle)]
     points[:, [rate for rate, _ in model.rates.values()]] = 0
     point = ca.SX.sym("point", len(size))
     slopes = ca.jacobian(model.to_casadi()(point[:count], point[count:]), point).T
-    (values,) = Buffered(dense_function("slopes", [point], [slopes]).map(samples))(points)
-    values = np.nan_to_num(values.reshape(samples, count, -1), posinf=0, neginf=0)
-    return values[:, :, :count], values[:, :, count:]
+    jacobians = Buffered(dense_function("slopes", [point], [slopes]).map(samples))
+    idle, driven = (
+        np.nan_to_num(jacobians(each)[0].reshape(samples, count, -1), posinf=0, neginf=0)
+        for each in (np.where(np.arange(len(size)) < count, points, middle), points)
+    )
+    return idle[:, :, :count], driven[:, :, count:]

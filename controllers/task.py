@@ -23,7 +23,7 @@ Cost = Callable[[Mapping[str, Any]], Any]
 
 STAGE_ANGLE = 0.22  # radians of the fastest motion in one stage
 INPUT_WEIGHT = 0.2
-LIMIT_MARGIN = 0.03  # of a state's size: its penalty begins this far inside a limit
+LIMIT_MARGIN = 0.03  # of a state's size, or of the room it has: its penalty begins this far inside a limit
 LIMIT_WEIGHT = 3.0  # the cost of a stage that is on the limit itself
 FAR = 1e3  # sizes from the middle at which a prediction counts as diverged
 
@@ -122,11 +122,13 @@ class Task:
         """How far each limited state is into its margin: 1 on the limit itself."""
         scales, depths = self.scales, [ca.SX(0)]
         for state in range(self.states):
-            margin, value = LIMIT_MARGIN * scales.size[state], z[state]
-            if self.is_angle[state] and np.isfinite(scales.high[state] - scales.low[state]):
+            value, low, high = z[state], scales.low[state], scales.high[state]
+            if self.is_angle[state] and np.isfinite(high - low):
                 value = reference[state] + wrapped(value - reference[state])
-            for side, limit in ((1, scales.high[state]), (-1, scales.low[state])):
+            for side, limit in ((1, high), (-1, low)):
                 if np.isfinite(limit):
+                    room = abs(limit - scales.middle[state]) or np.inf
+                    margin = LIMIT_MARGIN * min(scales.size[state], room, (high - low) / 2)
                     begins = ca.fmax(side * limit - margin, side * reference[state])
                     depths.append(ca.fmax(side * value - begins, 0) / margin)
         return ca.vertcat(*depths)

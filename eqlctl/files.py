@@ -16,6 +16,8 @@ PathLike = str | os.PathLike[str]
 def replacing(path: PathLike) -> Iterator[BinaryIO]:
     """A stream whose bytes appear at `path` all at once, or not at all."""
     target = Path(path).resolve()
+    if target.exists() and not target.is_file():
+        raise EqlctlError(f"cannot write {path}: it is not a regular file")
     draft = target.parent / f".{uuid.uuid4().hex}.part"
     try:
         target.parent.mkdir(parents=True, exist_ok=True)

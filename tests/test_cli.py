@@ -5,9 +5,10 @@ from dataclasses import replace
 import pytest
 import sympy
 from PIL import Image
-from systems import pendulum_log, write_log
+from systems import pendulum_log, pendulum_model, write_log
 
 import eqlctl
+from eqlctl.experiments.control import control
 
 
 def test_swingup_prints_and_saves_everything(cli, tmp_path):
@@ -26,7 +27,9 @@ def test_missed_goal_exits_with_1(cli):
 
 def test_trials_are_on_disk_when_learning_fails(cli, tmp_path):
     code, _, errors = cli("swingup", "--seconds", 0.1, "--out", tmp_path)
-    assert code == 2 and errors == ["error: too little data: 10 usable steps, and at least 40 are needed"]
+    assert code == 2 and errors == [
+        "error: too little data: 10 usable steps, and at least 40 are needed; record for longer"
+    ]
     assert [path.name for path in tmp_path.iterdir()] == ["trials.npz"]
 
 
@@ -92,3 +95,33 @@ def test_fit_never_overwrites_its_log(cli, tmp_path):
 def test_help_imports_nothing_heavy():
     program = "import sys, eqlctl.cli; print({'torch', 'sympy', 'casadi', 'pandas', 'mujoco'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "set()\n"
+
+
+def test_collect_never_overwrites_a_log(cli, tmp_path):
+    log = write_log(tmp_path / "a.csv", pendulum_log(5))
+    assert cli("collect", "--out", log)[0] == 2 and log.read_text().startswith("t,theta")
+
+
+def test_broken_limit_fails_the_run():
+    model = eqlctl.Model.from_equations({"x": "v", "v": "u"}, inputs={"u": (-1, 1)}, dt=0.02)
+    env = eqlctl.ModelEnv(model, start=lambda rng: [0.9, 1.5])
+    outcome = control(model, env, target={"x": 0}, limits={"x": (-1, 1)}, seconds=20, seed=0)
+    assert not outcome.succeeded and "x went to 2.0" in outcome.summary
+
+
+def test_early_end_is_no_success_for_a_run_that_began_at_its_target():
+    model = eqlctl.Model.from_equations({"x": "v", "v": "u"}, inputs={"u": (-1, 1)}, dt=0.02)
+    env = eqlctl.ModelEnv(model, start=lambda rng: [0, 1], terminated=lambda v: v["x"] > 2)
+    assert "the env ended" in control(model, env, target={"v": 1}, limits={}, seconds=9, seed=0).summary
+    env = eqlctl.ModelEnv(model, start=lambda rng: [0, 0], terminated=lambda v: v["x"] > 1.95)
+    assert control(model, env, target={"x": 2}, limits={}, seconds=20, seed=0).succeeded
+
+
+def test_control_through_an_encoder_alone(cli, tmp_path, monkeypatch):
+    pendulum_model().save(tmp_path / "model.json")
+    rig = "import gymnasium, systems\ngymnasium.register('Encoder-v0', lambda: systems.OdeEnv(sense=lambda s: s[:1]))"
+    (tmp_path / "encoder_rig.py").write_text(rig)
+    monkeypatch.chdir(tmp_path)
+    options = "--env", "encoder_rig:Encoder-v0", "--observes", "theta", "--target", "theta=0.2", "--out", "run"
+    code, output, _ = cli("control", "model.json", *options)
+    assert code == 0 and "allowed 0.2" in output

@@ -50,3 +50,10 @@ def test_prediction_error():
 def test_expectation_that_checks_nothing_or_is_no_equation_is_refused(expected):
     with pytest.raises(EqlctlError):
         assert_terms(pendulum_model(), expected)
+
+
+def test_idle_spells_do_not_hide_a_wrong_model():
+    log = pendulum_log(500)
+    log[:350, 1:] = 0
+    with pytest.raises(AssertionError, match="prediction error"):
+        assert_predicts(pendulum_model("9*theta - 50*u"), [as_trial(log)], max_error=0.5)

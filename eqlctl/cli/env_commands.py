@@ -19,6 +19,7 @@ def swingup(
     observes: options.Observes = None,
     angles: options.Angles = None,
     dt: options.Step = None,
+    action_values: options.ActionValues = None,
     target: options.Target = None,
     limits: options.Limits = None,
 ) -> None:
@@ -35,6 +36,7 @@ def swingup(
         observes=options.observed(observes),
         angles=options.names(angles),
         dt=dt,
+        action_values=options.actions(action_values),
         target=options.numbers(target, "--target"),
         limits=options.ranges(limits, "--limits"),
     )
@@ -65,6 +67,7 @@ def collect(
     import eqlctl
     from eqlctl.experiments.making import make_env
 
+    options.require_apart([out], [], kind=".npz")
     with make_env(env, options.env_arguments(env_arg)) as made:
         collected = eqlctl.collect(
             made,
@@ -74,7 +77,7 @@ def collect(
             observes=options.observed(observes),
             angles=options.names(angles),
             dt=dt,
-            action_values=options.number_list(action_values, "--action-values") or None,
+            action_values=options.actions(action_values),
         )
     eqlctl.save_trials(collected, out)
     print(f"Wrote {len(collected)} trials, {sum(trial.seconds for trial in collected):.3g} s in all, to {out}")
@@ -92,6 +95,8 @@ def control(
     seed: options.Seed = 0,
     env_arg: options.EnvArguments = None,
     observes: options.Observes = None,
+    dt: options.Step = None,
+    action_values: options.ActionValues = None,
     out: Annotated[Path | None, typer.Option(help="A folder for the pictures and the report.")] = None,
 ) -> None:
     """Drive an env to a target with a saved model."""
@@ -102,12 +107,13 @@ def control(
     loaded = eqlctl.load(model)
     with make_env(env, options.env_arguments(env_arg)) as made:
         outcome = run(
-            fitted_to(made, loaded, options.observed(observes)),
+            fitted_to(made, loaded, options.observed(observes), dt, options.actions(action_values)),
             made,
             target=options.numbers(target, "--target"),
             limits=options.ranges(limits, "--limits"),
             seconds=seconds,
             seed=seed,
+            observes=options.observed(observes),
             tolerances=options.numbers(tolerance, "--tolerance") or None,
         )
     print(f"{outcome.summary} Return: {outcome.episode.reward:.6g}.")

@@ -48,12 +48,10 @@ def fit(
     """Learn the equations from logs or saved trials."""
     from eqlctl.report.page import write_report
 
-    report = report or out.with_name(f"{out.stem}.report.html")
-    _require_apart([out, report], data)
-    if not time and (states or inputs or angles):
-        raise EqlctlError(
-            "--states, --inputs and --angles describe logs and need --time; a trials file describes itself"
-        )
+    report = report or out.parent / f"{out.stem}.report.html"
+    options.require_apart([out, report], data)
+    if not time and (states or inputs or angles or order != 1 or degrees is not None):
+        raise EqlctlError("options that describe a log's columns need --time; a trials file describes itself")
     trials = _read(data, time, options.names(states), options.names(inputs), options.names(angles), order, degrees)
     model = eqlctl.identify(trials, method=method, seed=seed)
     print(model)
@@ -74,8 +72,10 @@ def check(
     report: Annotated[Path | None, typer.Option(help="An HTML report to write.")] = None,
 ) -> None:
     """Score a model's predictions on other data. Logs need the columns that the model names."""
-    _require_apart([report] if report else [], [model, *data])
+    options.require_apart([report] if report else [], [model, *data])
     loaded = eqlctl.load(model)
+    if degrees is None and loaded.angles and set(loaded.angles) <= set(loaded.signals.logged_in_degrees):
+        degrees = True
     derived = loaded.signals.derived
     states = [name for name in loaded.states if name not in derived]
     trials = _read(data, time, states, loaded.inputs, loaded.angles, 1 + bool(derived), degrees)
@@ -106,7 +106,7 @@ def export(
     """Write a model for other tools. With --target, C also gets the controller."""
     from eqlctl.model.source import python_source
 
-    _require_apart([out], [model])
+    options.require_apart([] if to == Format.C else [out], [model])
     if (target and to != Format.C) or ((limits or start) and not target):
         raise EqlctlError("--target is for --to c alone, and --limits and --start need --target")
     loaded, paths = eqlctl.load(model), [out]
@@ -135,18 +135,9 @@ def _read(
     if logs := [path for path in paths if path not in saved]:
         if not (time and states):
             raise EqlctlError(
-                f"{logs[0]} is not a trials file; to read it as a log, name its columns with --time and --states"
+                f"{logs[0]} is not a trials file; to read it as a log, give {'--states' if time else '--time'}"
             )
         trials += eqlctl.read_logs(
             logs, time=time, states=states, inputs=inputs, angles=angles, order=order, degrees=degrees
         )
     return trials
-
-
-def _require_apart(outputs: list[Path], inputs: list[Path]) -> None:
-    """An output never replaces an input or another output, and a model never replaces what looks like a log."""
-    taken = {path.resolve() for path in inputs}
-    for path in outputs:
-        if path.resolve() in taken or (path.suffix.lower() in (".csv", ".tsv", ".npz") and path.exists()):
-            raise EqlctlError(f"{path} would be overwritten; choose another output")
-        taken.add(path.resolve())

@@ -44,6 +44,23 @@ def number_list(text: str | None, option: str) -> list[float]:
     return [_number(item, option) for item in names(text)]
 
 
+def actions(text: str | None) -> list[float] | None:
+    return number_list(text, "--action-values") or None
+
+
+def require_apart(outputs: list[Path], inputs: list[Path], kind: str = "") -> None:
+    """An output is a file, and never replaces an input, another output, or recorded data not of its own `kind`."""
+    taken = {path.resolve() for path in inputs}
+    for path in outputs:
+        if path.is_dir():
+            raise EqlctlError(f"{path} is a folder; name a file to write")
+        if path.resolve() in taken or (
+            path.suffix.lower() in {".csv", ".tsv", ".log", ".npz"} - {kind} and path.exists()
+        ):
+            raise EqlctlError(f"{path} would be overwritten; choose another output")
+        taken.add(path.resolve())
+
+
 def numbers(texts: list[str] | None, option: str) -> dict[str, float]:
     return {name: _number(value, option) for text in texts or () for name, value in _pairs(names(text), option)}
 

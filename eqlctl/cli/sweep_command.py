@@ -25,6 +25,7 @@ def sweep(
     observes: options.Observes = None,
     angles: options.Angles = None,
     dt: options.Step = None,
+    action_values: options.ActionValues = None,
     target: options.Target = None,
     limits: options.Limits = None,
 ) -> None:
@@ -45,6 +46,7 @@ def sweep(
         "observes": options.observed(observes),
         "angles": options.names(angles),
         "dt": dt,
+        "action_values": options.actions(action_values),
         "target": options.numbers(target, "--target"),
         "limits": options.ranges(limits, "--limits"),
     }

@@ -10,23 +10,29 @@ import pandas as pd
 from eqlctl.arrays import Array
 from eqlctl.errors import EqlctlError
 
-_SECONDS_PER = {
-    "ms": 1e-3,
-    "msec": 1e-3,
-    "millis": 1e-3,
-    "us": 1e-6,
-    "µs": 1e-6,
-    "μs": 1e-6,
-    "micros": 1e-6,
-    "ns": 1e-9,
+_TIME_UNITS = {
+    1e-9: "ns nanos nanosecond",
+    1e-6: "us µs μs usec micros microsecond",
+    1e-3: "ms msec millis millisecond",
+    1.0: "s sec second",
+    60.0: "min minute",
+    3600.0: "h hr hour",
+    86_400.0: "day",
 }
-_SECONDS_PER |= {"min": 60.0, "h": 3600.0, "days": 86_400.0, "s": 1.0, "sec": 1.0}
+_SECONDS_PER = {
+    name + plural: seconds for seconds, names in _TIME_UNITS.items() for name in names.split() for plural in ("", "s")
+}
 
 
-def unit_of(column: str) -> str:
-    """What follows a column's name, as in `time (ms)`, `angle [deg]` or `time_ms`; in lower case."""
-    match = re.search(r"[(\[]\s*([^()\[\]]+?)\s*[)\]]\s*$|[_ ]([^\W_]+)$", column)
-    return (match[1] or match[2]).lower() if match else ""
+def unit_of(column: str, cells: "pd.Series[str]") -> str:
+    """In lower case: a units row's entry, or the end of the name, as in `time (ms)`, `t/ms`, `TimeUS` or `millis`."""
+    first = cells.iloc[0].strip(" ([])").lower()
+    if first in _SECONDS_PER or first.startswith(("deg", "rad", "°")):
+        return first
+    match = re.search(
+        r"[(\[]\s*([^()\[\]]+?)\s*[)\]]\s*$|(?:[_ /]|(?<=[a-z])(?=[A-Z]))([^\W_]+)$|^([a-z]{5,})$", column
+    )
+    return match[match.lastindex or 0].lower() if match else ""
 
 
 def to_numbers(columns: Mapping[str, "pd.Series[str]"], source: str) -> dict[str, Array]:
@@ -62,21 +68,29 @@ def is_clock(cells: "pd.Series[str]") -> bool:
     return bool(cells.head(200).str.contains(r"\d:\d").mean() > 0.5)
 
 
-def in_seconds(values: Array, column: str, source: str) -> Array:
-    """A numeric time column, by the unit in its name. Without one it is taken as seconds."""
+def in_seconds(values: Array, column: str, unit: str, source: str) -> Array:
+    """A numeric time column. Without a unit it is taken as seconds."""
     known = values[np.isfinite(values)]
-    is_serial = len(known) > 2 and known.min() > 36_500 and known.max() < 55_000 and np.median(np.diff(known)) < 9e-4
-    if is_serial and unit_of(column) not in _SECONDS_PER:
-        raise EqlctlError(
-            f"{source}: {known[0]} in column {column!r} could be seconds or a spreadsheet's date, in days; "
-            f"rename the column to '{column} (s)' or '{column} (days)'"
-        )
-    return values * _SECONDS_PER.get(unit_of(column), 1.0)
+    if unit not in _SECONDS_PER:
+        advice = "rename the column with its unit, as in 'time (s)', 'time (ms)' or 'time (days)'"
+        if column.rstrip().endswith((")", "]")) and unit:
+            raise EqlctlError(f"{source}: the unit of {column!r} is not known; {advice}")
+        if len(known) > 2 and known.min() > 36_500 and known.max() < 55_000 and np.median(np.diff(known)) < 9e-4:
+            raise EqlctlError(f"{source}: {known[0]} in {column!r} could be seconds or a spreadsheet's date; {advice}")
+    return values * _SECONDS_PER.get(unit, 1.0)
 
 
-def clock_seconds(cells: "pd.Series[str]") -> Array:
+def is_time_unit(unit: str) -> bool:
+    return unit in _SECONDS_PER
+
+
+def clock_seconds(cells: "pd.Series[str]", source: str) -> Array:
     """Seconds since the first stamp; NaN where a cell is none."""
     texts = cells.str.normalize("NFKC").str.strip().str.replace(r"(:\d\d),(\d)", r"\1.\2", regex=True)
+    if (short := texts.head(200).str.fullmatch(r"\d+:\d+")).mean() > 0.9:
+        raise EqlctlError(
+            f"{source}: the time {texts.head(200)[short].iloc[0]!r} could be hours or minutes; write it as hh:mm:ss"
+        )
     if texts.head(200).str.fullmatch(r"[\d:.]+").mean() > 0.5:
         spans = pd.to_timedelta(texts.mask(texts.str.count(":") == 1, "0:" + texts), errors="coerce")
         seconds = spans.dt.total_seconds().to_numpy(copy=True)

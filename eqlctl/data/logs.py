@@ -9,7 +9,7 @@ import numpy as np
 from scipy.ndimage import gaussian_filter1d
 
 from eqlctl.arrays import Array
-from eqlctl.data.cells import clock_seconds, in_seconds, is_clock, to_numbers, unit_of
+from eqlctl.data.cells import clock_seconds, in_seconds, is_clock, is_time_unit, to_numbers, unit_of
 from eqlctl.data.runs import Run, unbroken_runs
 from eqlctl.data.signals import Signals, as_names
 from eqlctl.data.table import read_columns
@@ -57,9 +57,10 @@ def read_logs(
     )
 
     runs, notes = [], []
+    units: dict[str, str] = {}
     for path in files:
         tally: Counter[str] = Counter()
-        found = [run for run in _read(path, time, states, inputs, angles, tally) if len(run.time) > order]
+        found = [run for run in _read(path, time, states, inputs, angles, tally, units) if len(run.time) > order]
         if not found:
             raise EqlctlError(
                 f"{path} has no {order + 1} rows in a row with numbers for {listing([time, *states, *inputs])}"
@@ -69,9 +70,15 @@ def read_logs(
             notes.append(f"{Path(path).name}: left out {left_out}.")
     if not runs:
         raise EqlctlError("no log files were given")
-    notes += _to_radians(runs, states, angles, degrees)
+    if not is_time_unit(units[time]) and (step := np.median(np.diff(runs[0].time))) >= 1:
+        notes.append(f"Read {time} as seconds, which makes a step {step:g} s. If it is not, put its unit in its name.")
+    if converted := _to_radians(runs, states, angles, degrees, units):
+        notes.append(f"Converted {listing(converted)} from degrees to radians.")
     held = np.concatenate([run.inputs for run in runs])
-    signals = signals.replace(input_bounds=tuple(zip(held.min(axis=0).tolist(), held.max(axis=0).tolist())))
+    signals = signals.replace(
+        logged_in_degrees=tuple(converted),
+        input_bounds=tuple(zip(held.min(axis=0).tolist(), held.max(axis=0).tolist())),
+    )
     is_angle = np.isin(states, angles)
     return [
         Trial(
@@ -86,8 +93,15 @@ def read_logs(
 
 
 def _read(
-    path: PathLike, time: str, states: Sequence[str], inputs: Sequence[str], angles: Sequence[str], tally: Counter[str]
+    path: PathLike,
+    time: str,
+    states: Sequence[str],
+    inputs: Sequence[str],
+    angles: Sequence[str],
+    tally: Counter[str],
+    units: dict[str, str],
 ) -> list[Run]:
+    """The file's runs. `tally` gets what was left out, and `units` what each column says of its unit."""
     texts, short = read_columns(path, [time, *states, *inputs])
     if short:
         tally[f"rows with too few fields (first at line {short[0]})"] = len(short)
@@ -95,10 +109,14 @@ def _read(
         raise EqlctlError(f"{path} has a header and no rows")
     if texts[time].empty:
         raise EqlctlError(f"{path}, line {short[0]}: too few fields, here and in every row below")
+    units |= {name: unit_of(name, cells) for name, cells in texts.items()}
     has_clock = is_clock(texts[time])
     numbers = to_numbers({name: cells for name, cells in texts.items() if name != time or not has_clock}, str(path))
-    stamps = clock_seconds(texts[time]) if has_clock else in_seconds(numbers[time], time, str(path))
+    stamps = (
+        clock_seconds(texts[time], str(path)) if has_clock else in_seconds(numbers[time], time, units[time], str(path))
+    )
     timed = np.isfinite(stamps)
+    units[time] = "s" if has_clock else units[time]
     for name, values in (numbers | {time: stamps}).items():
         cells = texts[name][np.isnan(values) & (timed | (name == time))]
         words = cells[~cells.str.strip().str.lower().isin(_EMPTY)]
@@ -121,14 +139,16 @@ def _read(
     return list(unbroken_runs(stamps[timed] - stamps[timed][0], measured, held, periods, str(path), tally))
 
 
-def _to_radians(runs: list[Run], states: Sequence[str], angles: Sequence[str], degrees: bool | None) -> list[str]:
-    """Convert, in place, each angle that is in degrees and any state that is its rate in degrees."""
+def _to_radians(
+    runs: list[Run], states: Sequence[str], angles: Sequence[str], degrees: bool | None, units: dict[str, str]
+) -> list[str]:
+    """Convert, in place, each angle that is in degrees and any state that is its rate in degrees; give their names."""
     seconds = np.concatenate([np.diff(run.time) for run in runs])
     before, after = (np.concatenate([run.states[part] for run in runs]) for part in (np.s_[:-1], np.s_[1:]))
     in_degrees = [
         name
         for name in angles
-        if (_looks_like_degrees(runs, states.index(name), unit_of(name)) if degrees is None else degrees)
+        if (_looks_like_degrees(runs, states.index(name), units[name]) if degrees is None else degrees)
     ]
     for name in list(in_degrees):
         speed = (((after - before)[:, states.index(name)] + 180) % 360 - 180) / seconds
@@ -138,7 +158,7 @@ def _to_radians(runs: list[Run], states: Sequence[str], angles: Sequence[str], d
             in_degrees.append(rate)
     for run in runs:
         run.states[:, np.isin(states, in_degrees)] *= np.pi / 180
-    return [f"Converted {listing(in_degrees)} from degrees to radians."] if in_degrees else []
+    return in_degrees
 
 
 def _looks_like_degrees(runs: list[Run], column: int, unit: str) -> bool:

@@ -87,15 +87,6 @@ class Part(Schema):
         return self
 
 
-def flatten(observation: Any, keys: Sequence[str | None]) -> Array:
-    """A float64 copy of an observation, as one row. A mapping is joined in the order of `keys`."""
-    if isinstance(observation, Mapping):
-        if missing := [key for key in keys if key not in observation]:
-            raise EqlctlError(f"the observation lacks {listing(missing)}")
-        observation = np.concatenate([np.ravel(observation[key]) for key in keys])
-    return np.array(observation, dtype=float).ravel()
-
-
 class Signals(Schema):
     """What a system's columns mean. Trials and models both carry one.
 
@@ -108,6 +99,7 @@ class Signals(Schema):
         action_space: the env's action, if it is a Box.
         action_values: the input that each discrete action stands for; the first action is `first_action`.
         derived: states that were computed from their positions, not measured.
+        logged_in_degrees: states that a log held in degrees. They are in radians now.
     """
 
     states: tuple[str, ...]
@@ -120,6 +112,7 @@ class Signals(Schema):
     action_values: tuple[FiniteFloat, ...] = ()
     first_action: int = 0
     derived: tuple[str, ...] = ()
+    logged_in_degrees: tuple[str, ...] = ()
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -167,7 +160,16 @@ class Signals(Schema):
         return [pair for part in self.observation_space for pair in zip(part.low, part.high)]
 
     def flatten(self, observation: Any) -> Array:
-        return flatten(observation, [part.key for part in self.observation_space if part.key] or self.states)
+        """A float64 copy of an observation, as one row."""
+        if isinstance(observation, Mapping):
+            keys = [part.key for part in self.observation_space if part.key] or self.states
+            if missing := [key for key in keys if key not in observation]:
+                raise EqlctlError(f"the observation lacks {listing(missing)}")
+            observation = np.concatenate([np.ravel(observation[key]) for key in keys])
+        try:
+            return np.array(observation, dtype=float).ravel()
+        except (TypeError, ValueError):
+            raise EqlctlError(f"an observation must be numbers, not {str(observation)[:80]}") from None
 
     def action(self, inputs: Array, bounds: tuple[Array, Array]) -> Any:
         """Input values as an action that the env accepts, within `float32_bounds`; if discrete, the nearest."""

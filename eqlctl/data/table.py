@@ -59,9 +59,19 @@ def _read(
             if not line.lstrip().startswith(_COMMENTS) or line.lstrip()[1:4] in ("N/A", "DIV", "VAL", "REF", "NUM"):
                 yield line.strip() if header.delimiter == " " else line
 
+    def rows() -> Iterator[list[str]]:
+        # Read loosely, a stray quote would swallow every line after it.
+        last = number
+        try:
+            for row in csv.reader(content(), delimiter=header.delimiter, skipinitialspace=True, strict=True):
+                yield row
+                last = number
+        except csv.Error as error:
+            raise EqlctlError(f"{path}: a quote after line {last or 1} is not closed properly ({error})") from error
+
     cells: list[list[str]] = [[] for _ in names]
     numbers, short = [], []
-    for row in csv.reader(content(), delimiter=header.delimiter, skipinitialspace=True):
+    for row in rows():
         if not any(row):
             continue
         if not (row[0][:1].isdigit() or row[-1][:1].isdigit()) and _overlap(row, names) == len(set(_keys(names))):

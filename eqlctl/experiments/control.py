@@ -1,21 +1,23 @@
 """One closed-loop run and its verdict."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import gymnasium as gym
 import numpy as np
 
-from eqlctl.arrays import Array
+from eqlctl.arrays import Array, wrap
 from eqlctl.controllers.episode import Episode, run_episode
 from eqlctl.controllers.mpc import MPC
 from eqlctl.controllers.scales import Limits
-from eqlctl.errors import EqlctlError, require_positive
+from eqlctl.data.signals import Sensors
+from eqlctl.errors import EqlctlError, require_positive, require_whole
 from eqlctl.model.model import Model
 
 ANGLE_TOLERANCE = 0.2  # rad
 HOLD_SECONDS = 5.0
+LIMIT_SLACK = 0.05  # of a state's size
 
 
 @dataclass(frozen=True)
@@ -37,38 +39,65 @@ def control(
     seconds: float,
     seed: int,
     tolerances: Mapping[str, float] | None = None,
+    observes: Sequence[str | None] | None = None,
 ) -> Outcome:
     """Run the default MPC, and judge it on the env's states.
 
-    It succeeds if no stop is touched and each judged state stays within its tolerance for the last 5 s (the
-    last half of a shorter run), or is within it when the env ends the episode. By default every targeted
-    state is judged: an angle to 0.2 rad, any other to a tenth of its size.
+    It succeeds if no stop is touched, no limit is broken, and each judged state stays within its tolerance for the
+    last 5 s (the last half of a shorter run). If the env ends the episode, it succeeds only if it has just come
+    within tolerance, as at a goal. By default every targeted state is judged: an angle to 0.2 rad, any other to 5% of
+    its first distance from the target, but to between 1% and 10% of its size.
     """
     require_positive(seconds=seconds)
-    policy = MPC(model, target=target, limits=limits)
+    require_whole(0, seed=seed)
+    policy = MPC(model, target=target, limits=limits, observes=observes)
+    sensors = Sensors(observes) if observes else model.signals.sensors
+    names = [name for name in target if name in sensors.states]
+    if not set(tolerances or ()) <= set(names) or not names:
+        raise EqlctlError("a run is judged on states that are both targeted and observed")
+    episode = run_episode(env, policy, steps=max(1, round(seconds / model.dt)), seed=seed, sensors=sensors)
     if tolerances is None:
-        tolerances = {name: ANGLE_TOLERANCE if name in model.angles else policy.sizes[name] / 10 for name in target}
-    if not set(tolerances) <= set(target):
-        raise EqlctlError("a tolerance needs a target for the same state")
-    episode = run_episode(env, policy, steps=max(1, round(seconds / model.dt)), seed=seed)
+        began = episode.misses({name: target[name] for name in names})[0]
+        tolerances = {
+            name: ANGLE_TOLERANCE
+            if name in model.angles
+            else float(np.clip(gap, policy.sizes[name] / 5, 2 * policy.sizes[name])) / 20
+            for name, gap in zip(names, began)
+        }
     judged, allowed = {name: target[name] for name in tolerances}, np.array(list(tolerances.values()))
     lasted, settled = episode.time[-1], episode.settled_at(judged, allowed)
     hold = 0.0 if episode.terminated else min(HOLD_SECONDS, lasted / 2)
-    succeeded = episode.holds(judged, allowed, seconds=hold) and not episode.touched_stop
-    if succeeded:
-        summary = f"Success: at the target from {settled:.2f} s to the end, at {lasted:.3g} s."
+    worst = episode.misses(judged)[episode.time >= lasted - hold - 1e-9].max(axis=0)
+    causes = [
+        f"{name} was up to {miss:.2g} from its target (allowed {most:.2g})"
+        for name, miss, most in zip(judged, worst, allowed)
+        if not miss <= most
+    ]
+    causes += ["an end stop was touched"] * episode.touched_stop + list(_breaches(episode, limits, policy.sizes))
+    if episode.terminated and (causes or lasted - settled > lasted / 2):
+        causes.append(f"the env ended the episode at {lasted:.3g} s")
+    if not causes:
+        end = "until the env ended the episode" if episode.terminated else "to the end"
+        summary = f"Success: at the target from {settled:.2f} s {end}, at {lasted:.3g} s."
+        misses = (f"{name} {miss:.2g} (allowed {most:.2g})" for name, miss, most in zip(judged, worst, allowed))
+        summary += f" Final distance: {', '.join(misses)}."
+        summary += f" The controller's last status was {episode.statuses[-1]}." * (episode.statuses[-1] != "ok")
     else:
-        causes = ["an end stop was touched"] * episode.touched_stop
-        causes += [f"the env ended the episode at {lasted:.3g} s"] * episode.terminated
-        worst = episode.misses(judged)[episode.time >= lasted - hold - 1e-9].max(axis=0)
-        causes += [
-            f"{name} was up to {miss:.2g} from its target"
-            for name, miss, most in zip(judged, worst, allowed)
-            if miss > most
-        ]
         statuses = ", ".join(f"{status} {count}" for status, count in Counter(episode.statuses).most_common())
         summary = f"Failed: {'; '.join(causes)}. Controller status by steps: {statuses}."
     picture = (
         getattr(env.unwrapped, "picture", None) if getattr(env.unwrapped, "observes", ()) == model.states else None
     )
-    return Outcome(episode, dict(target), limits, succeeded, summary, picture)
+    return Outcome(episode, dict(target), limits, not causes, summary, picture)
+
+
+def _breaches(episode: Episode, limits: Limits, sizes: Mapping[str, float]) -> Iterator[str]:
+    """Limits are soft, so a little slack is allowed. A start that is already outside is not the controller's doing."""
+    for name, values in zip(episode.signals.states, episode.states.T):
+        low, high = limits.get(name, (None, None))
+        if name in episode.signals.angles and low is not None and high is not None:
+            values = (low + high) / 2 + wrap(values - (low + high) / 2)
+        beyond = np.abs(values - values.clip(low, high))
+        beyond[: np.argmax(beyond == 0)] = 0
+        if beyond.max() > LIMIT_SLACK * sizes[name]:
+            yield f"{name} went to {values[beyond.argmax()]:.3g}, beyond its limit"

@@ -7,7 +7,7 @@ from typing import Any
 
 import gymnasium as gym
 
-from eqlctl.data.description import describe
+from eqlctl.data.description import describe, step_of
 from eqlctl.errors import EqlctlError, listing
 from eqlctl.model.model import Model
 
@@ -23,13 +23,22 @@ def make_env(env_id: str, arguments: Mapping[str, Any]) -> gym.Env:
         raise EqlctlError(f"cannot make the env {env_id!r}: {error}") from error
 
 
-def fitted_to(env: gym.Env, model: Model, observes: Sequence[str | None] | None) -> Model:
+def fitted_to(
+    env: gym.Env,
+    model: Model,
+    observes: Sequence[str | None] | None,
+    dt: float | None,
+    action_values: Sequence[float] | None,
+) -> Model:
     """The model with this env's spaces and step, which differ from its own if it was learned from logs."""
     own = model.signals
     theirs = describe(
-        env, observes or own.observes or getattr(env.unwrapped, "observes", own.states), (), own.action_values or None
+        env,
+        observes or own.observes or getattr(env.unwrapped, "observes", own.states),
+        (),
+        action_values or own.action_values or None,
     )
-    if set(theirs.states) != set(own.states) or len(theirs.inputs) != len(own.inputs):
+    if not set(theirs.states) <= set(own.states) or len(theirs.inputs) != len(own.inputs):
         raise EqlctlError(
             f"the env has {listing(theirs.variables)} but the model has {listing(own.variables)}; "
             "name the env's entries after the model's states with --observes"
@@ -41,5 +50,7 @@ def fitted_to(env: gym.Env, model: Model, observes: Sequence[str | None] | None)
         (max(low, learned[name][0]), min(high, learned[name][1]))
         for name, (low, high) in zip(inputs, theirs.input_bounds)
     ]
+    if len(theirs.states) < len(own.states):  # the controller is then told what is observed
+        theirs = theirs.replace(states=own.states, observes=None, observation_space=())
     signals = theirs.replace(inputs=inputs, angles=own.angles, input_bounds=bounds)
-    return replace(model, signals=signals, dt=getattr(env.unwrapped, "dt", None) or model.dt)
+    return replace(model, signals=signals, dt=dt or (model.dt if own.observation_space else step_of(env, None)))

@@ -12,6 +12,7 @@ from eqlctl.controllers.scales import Limits
 from eqlctl.data.collection import collect
 from eqlctl.data.storage import save_trials
 from eqlctl.data.trial import Trial
+from eqlctl.envs.plant import Plant
 from eqlctl.errors import EqlctlError, require_known
 from eqlctl.experiments.control import ANGLE_TOLERANCE, Outcome, control
 from eqlctl.experiments.making import make_env
@@ -35,6 +36,7 @@ class SwingUp:
     observes: Sequence[str | None] | None = None
     angles: Sequence[str] = ()
     dt: float | None = None
+    action_values: Sequence[float] | None = None
     target: Mapping[str, float] | None = None
     limits: Limits | None = None
 
@@ -70,11 +72,20 @@ def swing_up(job: SwingUp, out: Path | None = None) -> Result:
                 observes=job.observes,
                 angles=job.angles,
                 dt=job.dt,
+                action_values=job.action_values,
             )
             if out:
                 save_trials(trials, out / "trials.npz")
-        signals, is_own = trials[0].signals, job.observes is None and hasattr(plant, "picture")
-        target = job.target or (getattr(plant, "target", {}) if is_own else dict.fromkeys(signals.angles, 0.0))
+        signals = trials[0].signals
+        # A rail's limits hold whatever the user calls its entries and whatever else they limit.
+        own: dict[str, Any] = dict(zip(getattr(plant, "observes", ()), signals.sensors.observes))
+        goal, rails = (
+            {own[name]: value for name, value in getattr(plant, part, {}).items() if own.get(name)}
+            if isinstance(plant, Plant)
+            else {}
+            for part in ("target", "limits")
+        )
+        target = job.target or goal or dict.fromkeys(signals.angles, 0.0)
         if not target:
             raise EqlctlError("the env has no angle to swing up; declare one with --angles, or give --target")
         require_known(target, signals.states, "state in target")
@@ -87,7 +98,7 @@ def swing_up(job: SwingUp, out: Path | None = None) -> Result:
                 model,
                 env,
                 target=target,
-                limits=job.limits or (getattr(plant, "limits", {}) if is_own else {}),
+                limits={**rails, **(job.limits or {})},
                 seconds=getattr(plant, "run_seconds", 10.0),
                 seed=job.seed + 1,
                 tolerances={name: ANGLE_TOLERANCE for name in target if name in signals.angles} or None,

@@ -42,7 +42,7 @@ class Exclusions:
             if (gross & edge & ~stopped).sum() > max(2, 2 * elsewhere * edge.sum()):
                 stopped |= edge
                 place = f"the {end} {data.signals.states[position]}"
-                notes.append(f"Left out {edge.sum()} steps near {place}, where something stops it.")
+                notes.append(f"Left out {edge.sum()} steps near {place}, which the equations miss, as at an end stop.")
         if count := int((gross & ~stopped).sum()):
             notes.append(f"Left out {count} steps that the equations miss by far, as after a push or a glitch.")
         usable = data.valid & ~gross & ~stopped

@@ -125,7 +125,9 @@ def join(trials: list[Trial]) -> Transitions:
 
 def _require_enough(steps: int) -> None:
     if steps < MIN_TRANSITIONS:
-        raise EqlctlError(f"too little data: {steps} usable steps, and at least {MIN_TRANSITIONS} are needed")
+        raise EqlctlError(
+            f"too little data: {steps} usable steps, and at least {MIN_TRANSITIONS} are needed; record for longer"
+        )
 
 
 def _drop_saturated(data: Transitions) -> None:

@@ -127,5 +127,5 @@ def _is_poor(data: Transitions, score: Score) -> bool:
     states = np.where(data.signals.is_angle, wrap(data.states), data.states)
     spread = np.median(np.abs(states - np.median(states, axis=0)), axis=0)
     trivial = np.minimum(list(score.baseline.values()), spread)
-    ratios = [error / bar for error, bar in zip(score.errors.values(), trivial) if bar > 0]
+    ratios = [error / bar for error, bar, is_moving in zip(score.errors.values(), trivial, spread > 0) if is_moving]
     return bool(ratios) and bool(np.mean(ratios) > POOR)

@@ -28,17 +28,17 @@ def within_budget(trials: list[Trial]) -> list[Trial]:
 
 
 def resampled(trials: list[Trial], delay: float, stride: int) -> list[Trial]:
-    """The mean around every `stride`-th sample, with the mean of the inputs as they act."""
+    """The mean of each group of `stride` samples, with the mean of the inputs as they act."""
     if not delay and stride == 1:
         return trials
     found = []
     for trial in trials:
         # The inputs that acted at the very start or end are not in the log.
-        sent, slack, half = trial.time - delay, 1e-6 * trial.seconds / len(trial.time), stride // 2
+        sent, slack = trial.time - delay, 1e-6 * trial.seconds / len(trial.time)
         rows = np.flatnonzero((sent >= trial.time[0] - slack) & (sent <= trial.time[-1] + slack))
-        rows = rows[half : len(rows) - half : stride]
+        rows = rows[: len(rows) - stride + 1 : stride]
         if len(rows) > 1:
-            around, states = rows + np.arange(-half, half + 1)[:, None], trial.unwrapped_states()
+            around, states = rows + np.arange(stride)[:, None], trial.unwrapped_states()
             inputs = np.mean([mean_inputs(trial.time, trial.inputs, sent[shifted]) for shifted in around], axis=0)
             found.append(
                 Trial(trial.time[around].mean(axis=0), states[around].mean(axis=0), inputs, trial.signals, trial.notes)
@@ -56,7 +56,7 @@ def stride_for(data: Transitions) -> int:
         changes = np.abs(data.states[stride:] - data.states[:-stride])[whole][:, data.moving]
         if (
             whole.sum() > 0.7 * data.valid.sum()
-            and (np.quantile(changes, 0.8, axis=0) < 0.5 * data.states.std(axis=0)[data.moving]).all()
+            and (np.quantile(changes, 0.8, axis=0) < 0.35 * data.states.std(axis=0)[data.moving]).all()
         ):
             return stride
     return 1

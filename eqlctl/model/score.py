@@ -1,12 +1,14 @@
 """Multi-step prediction error, beside a constant-velocity baseline."""
 
 from collections.abc import Callable, Mapping, Sequence
+from typing import Self
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, PositiveFloat, model_validator
 
 from eqlctl.arrays import Array, wrap
 from eqlctl.data.trial import Trial
+from eqlctl.errors import EqlctlError
 from eqlctl.schema import Schema
 
 MAX_STARTS, EXAMPLES, EXAMPLE_POINTS = 2000, 8, 16
@@ -32,21 +34,22 @@ class Score(Schema):
 
     horizon: float
     errors: dict[str, float]
-    baseline: dict[str, float]
+    baseline: dict[str, PositiveFloat]
     predictions: int
     diverged: int
     outside: dict[str, float]
     examples: tuple[Example, ...] = Field(repr=False)
 
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.errors.keys() != self.baseline.keys():
+            raise EqlctlError("a score needs a baseline for each error")
+        return self
+
     @property
     def error(self) -> float:
         """The worst state's error over the baseline's: 0 is perfect, 1 is no better than the baseline."""
-        # A state that mostly stands still has no baseline to compare with, but can still diverge.
-        ratios = [
-            error / self.baseline[name] if self.baseline.get(name) else error if np.isinf(error) else 0.0
-            for name, error in self.errors.items()
-        ]
-        return max(ratios, default=0.0)
+        return max((error / self.baseline[name] for name, error in self.errors.items()), default=0.0)
 
     def passes(self, max_error: float) -> bool:
         return self.error <= max_error and not self.diverged
@@ -55,7 +58,7 @@ class Score(Schema):
         width = max(map(len, self.errors), default=0)
         lines = [f"median error {self.horizon:.3g} s ahead, over {self.predictions} predictions:"]
         lines += [
-            f"  {name:{width}}  {error:<9.3g} (constant velocity: {self.baseline.get(name, np.nan):.3g})"
+            f"  {name:{width}}  {error:<9.3g} (constant velocity: {self.baseline[name]:.3g})"
             for name, error in self.errors.items()
         ]
         if self.diverged:
@@ -80,7 +83,7 @@ def score_predictions(
     time = np.concatenate([trial.time for trial in trials])
     states = np.concatenate([trial.unwrapped_states() for trial in trials])
     inputs = np.concatenate([np.pad(trial.acting_inputs(delay), ((0, 1), (0, 0)), "edge") for trial in trials])
-    first, last = _spans(trials, horizon)
+    first, last = _spans(trials, horizon, states)
 
     predicted, shown = states[first], np.unique(np.linspace(0, len(first) - 1, EXAMPLES).astype(int))
     paths = [predicted[shown]]
@@ -109,6 +112,8 @@ def score_predictions(
         miss = np.where(sound, np.abs(np.where(signals.is_angle, wrap(miss), miss)), np.inf)
         return dict(zip(signals.states, np.median(miss, axis=0).tolist()))
 
+    # Where coasting is exact, an error still has to be measured against something.
+    floors = (1e-3 * states.std(axis=0) + 1e-6 * np.abs(states).max(axis=0) + 1e-12).tolist()
     outside = {}
     for name, column in zip(signals.variables, np.hstack([states, inputs]).T):
         if name in ranges and (share := _share_outside(column, *ranges[name], name in signals.angles)) >= 0.01:
@@ -116,7 +121,7 @@ def score_predictions(
     return Score(
         horizon=float(np.median(time[last] - time[first])),
         errors=median_errors(predicted),
-        baseline=median_errors(coasting),
+        baseline={name: max(error, floor) for (name, error), floor in zip(median_errors(coasting).items(), floors)},
         predictions=len(first),
         diverged=int((~finite).sum()),
         outside=outside,
@@ -124,8 +129,11 @@ def score_predictions(
     )
 
 
-def _spans(trials: Sequence[Trial], horizon: float) -> tuple[Array, Array]:
-    """First and last row of each prediction. A trial shorter than the horizon gives one, over all of it."""
+def _spans(trials: Sequence[Trial], horizon: float, states: Array) -> tuple[Array, Array]:
+    """First and last row of each prediction. A trial shorter than the horizon gives one, over all of it.
+
+    Spans in which nothing changes are left out, or an idle machine would decide the medians.
+    """
     firsts, lasts, offset = [], [], 0
     for trial in trials:
         rows = len(trial.time)
@@ -134,6 +142,8 @@ def _spans(trials: Sequence[Trial], horizon: float) -> tuple[Array, Array]:
         lasts.append(firsts[-1] + steps)
         offset += rows
     first, last = np.concatenate(firsts), np.concatenate(lasts)
+    if (moves := (states[first] != states[last]).any(axis=1)).any():
+        first, last = first[moves], last[moves]
     stride = -(-len(first) // MAX_STARTS)
     return first[::stride], last[::stride]
 

@@ -36,6 +36,8 @@ def _gauges(episode: Episode, step: int) -> Image.Image:
     pen = ImageDraw.Draw(image)
     for index, (name, values) in enumerate(zip(signals.states, episode.states.T)):
         x, y, reach = cell * (index + 0.5), 30 + cell / 2, 0.4 * cell
+        if np.isnan(values[step]):
+            continue
         if name in signals.angles:
             pen.circle((x, y), reach, outline=GREY)
             pen.line([x, y, x + reach * np.sin(values[step]), y - reach * np.cos(values[step])], ORANGE, 6)

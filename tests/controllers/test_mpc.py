@@ -202,3 +202,54 @@ def test_bad_setting_is_named(mass, options, message):
 def test_model_without_an_input_term_is_refused():
     with pytest.raises(EqlctlError, match="no input appears"):
         MPC(eqlctl.Model.from_equations({"x": -x}, inputs={"u": (-1, 1)}, dt=0.1), target={"x": 0})
+
+
+def test_moving_target_ends_without_an_offset():
+    policy = MPC(pendulum_model(bound=6.0), target={"theta": lambda time: min(time, 1.0)})
+    assert closed_loop(policy, pendulum, [0, 0], 6)[-1, 0] == pytest.approx(1, abs=2e-3)
+
+
+def test_course_beyond_a_limit_is_reported(mass):
+    policy = MPC(mass, target={"x": lambda time: min(time, 5.0)}, limits={"x": (-1, 1)})
+    assert closed_loop(policy, pushed(), [0, 0], 3)[:, 0].max() < 1.05 and policy.last.status in (
+        "unreachable",
+        "outside_limits",
+    )
+
+
+@pytest.mark.parametrize(("equations", "speed"), [({"w": "10*i - w", "i": "u - 5*i"}, 100), ({"w": "300*u - w"}, 2000)])
+def test_hand_written_model_in_large_units(equations, speed):
+    model = eqlctl.Model.from_equations(equations, inputs={"u": (-100, 100)}, dt=0.02)
+    policy = MPC(model, target={"w": speed})
+    states = closed_loop(policy, model.derivative, np.zeros(len(equations)), 8)
+    assert states[-1, 0] == pytest.approx(speed, rel=1e-3) and policy.last.status == "ok"
+
+
+def test_c_export_refuses_a_target_that_cannot_be_held(tmp_path):
+    with pytest.raises(EqlctlError, match="no steady state"):
+        eqlctl.export_c(MPC(pendulum_model(), target={"theta": np.pi / 2}), tmp_path, start={"theta": 0})
+
+
+@pytest.mark.parametrize(
+    ("equations", "bounds", "target"),
+    [
+        ({"x": "0.2 - 0.01*x + 0.002*u**2"}, (0, 24), 70),
+        ({"x": "v", "v": "10*u**2 - 9.81 - 0.5*v"}, (0, 2), 1),
+        ({"x": "u**3 - x"}, (-2, 2), 1),
+    ],
+    ids=["heater", "fan", "cubic"],
+)
+def test_input_with_no_slope_at_zero(equations, bounds, target):
+    model = eqlctl.Model.from_equations(equations, inputs={"u": bounds}, dt=1.0 if target == 70 else 0.02)
+    policy = MPC(model, target={"x": target})
+    states = closed_loop(policy, model.derivative, np.zeros(len(equations)), 600 * model.dt)
+    assert states[-1, 0] == pytest.approx(target, rel=0.01) and policy.last.status == "ok"
+
+
+def test_limit_that_never_binds_changes_nothing(mass):
+    free, limited = (
+        closed_loop(MPC(mass, target={"x": 0.2}, limits={"x": (-50, 50)} | limits), pushed(), [0, 0], 3)
+        for limits in ({}, {"v": (-0.3, 0.3)})
+    )
+    assert free[:, 1].max() < 0.25
+    np.testing.assert_allclose(limited, free, atol=1e-4)

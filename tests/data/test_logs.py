@@ -72,10 +72,12 @@ def test_variant_reads_like_the_clean_file(variant, tmp_path):
         (text([ROWS[0], *([row[0][:3], *row[1:]] for row in ROWS[1:])]), "share a time stamp"),
         (text([ROWS[0], *sorted(ROWS[1:], key=lambda row: row[3])]), "not in time order"),
         ("t;theta;omega;u\n1;1,234;1;1\n2;1,235;2;1\n", "line 2: '1,234' could hold a decimal mark or a thousands"),
+        (text([[*row, '"bumped' if row is ROWS[20] else ""] for row in ROWS]), "a quote after line 20 is not closed"),
+        (text([ROWS[0], *([f"12:{index:02}", *row[1:]] for index, row in enumerate(ROWS[1:]))]), "hours or minutes"),
         (text().encode("utf-16").decode("latin-1"), "not UTF-8"),
         ("x" * 2_000_000, "line longer than the limit"),
     ],
-    ids=range(13),
+    ids=range(15),
 )
 def test_refusal_names_the_cause(content, message, tmp_path):
     (tmp_path / "log.csv").write_bytes(content.encode("latin-1"))
@@ -138,3 +140,21 @@ def test_rate_of_a_wrapped_angle(tmp_path):
     assert trial.signals.states == ("theta", "theta_dot")
     np.testing.assert_allclose(trial.states[:, 1], 1.6, atol=0.2)
     np.testing.assert_allclose(wrap(trial.states[:, 0]), log[:, 1])
+
+
+@pytest.mark.parametrize("name", ["time (milliseconds)", "millis", "TimeMS", "time/ms", "t_ms", "t [ms]"])
+def test_time_unit_in_the_name(tmp_path, name):
+    path = write_log(tmp_path / "log.csv", LOG * [1000, 1, 1, 1], f"{name},theta,omega,u")
+    np.testing.assert_allclose(read_pendulum(path, time=name)[0].time, LOG[:, 0])
+
+
+def test_units_row_is_obeyed(tmp_path):
+    path = write_log(tmp_path / "log.csv", LOG * [1000, 1, 1, 1], "t,theta,omega,u\nms,deg,deg/s,V")
+    (trial,) = read_pendulum(path)
+    np.testing.assert_allclose(np.column_stack([trial.time, np.degrees(trial.states)]), LOG[:, :3], atol=1e-8)
+
+
+def test_long_step_with_no_unit_is_pointed_out_and_an_unknown_unit_refused(tmp_path):
+    assert "makes a step 20 s" in read_pendulum(write_log(tmp_path / "a.csv", LOG * [1000, 1, 1, 1]))[0].notes[0]
+    with pytest.raises(EqlctlError, match=r"unit of 't \(ticks\)' is not known"):
+        read_pendulum(write_log(tmp_path / "b.csv", LOG, "t (ticks),theta,omega,u"), time="t (ticks)")
