@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import count
+from itertools import count, islice
 
 import numpy as np
 
@@ -74,18 +74,23 @@ class Planner:
 
     def first_plan(self, situation: Situation) -> Plan:
         """The cheapest plan that arrives, over the shortest horizon that has one; or else the cheapest of all."""
-        best: Plan | None = None
-        for tried, (stages, inputs) in enumerate(self._guesses(), start=1):
-            plan = self._begin(stages, inputs, situation, best)
-            while plan.iterations < FIRST_ITERATIONS and not plan.is_settled:
-                plan.improve(situation)
-            if best is None or (not plan.arrives, plan.cost) < (not best.arrives, best.cost):
-                best = plan
-            self.is_exhausted = not best.arrives and tried == GUESSES * len(self.horizons)
-            if self.is_exhausted or (best.arrives and tried % GUESSES == 0):
-                break
-        assert best is not None
-        return best
+        guesses, failed = self._guesses(), list[Plan]()
+        for stages in self.horizons:
+            best: Plan | None = None
+            for index, (_, inputs) in enumerate(islice(guesses, GUESSES)):
+                if failed and inputs is not None and index == 1:  # carry on from where the shorter plan got to
+                    inputs[: failed[-1].stages] = failed[-1].inputs
+                plan = self._begin(stages, inputs, situation, best)
+                while plan.iterations < FIRST_ITERATIONS and not plan.is_settled:
+                    plan.improve(situation)
+                if best is None or (not plan.arrives, plan.cost) < (not best.arrives, best.cost):
+                    best = plan
+            assert best is not None
+            if best.arrives:
+                return best
+            failed.append(best)
+        self.is_exhausted = True
+        return min(failed, key=lambda plan: plan.cost)
 
     def settle(self, plan: Plan, situation: Situation, shift: bool) -> Plan:
         """End any search now that `plan` arrives, and shorten it if it arrives early."""

@@ -14,7 +14,7 @@ from eqlctl.model.model import Model
 Limits = Mapping[str, tuple[float | None, float | None]]
 
 _USED_SHARE = 0.7  # of the distance from the middle to a limit
-_RATE_PER_PACE = 1.7
+_RATE_PER_PACE = 1.3
 
 
 @dataclass(frozen=True)

@@ -22,7 +22,8 @@ from eqlctl.model.stepping import Stepping
 Cost = Callable[[Mapping[str, Any]], Any]
 
 STAGE_ANGLE = 0.22  # radians of the fastest motion in one stage
-INPUT_WEIGHT = 0.2
+INPUT_WEIGHT = 0.1
+FAR_WEIGHT = 5.0  # the LQR understates the cost of ending far round the circle, where inputs saturate
 LIMIT_MARGIN = 0.03  # of a state's size, or of the room it has: its penalty begins this far inside a limit
 LIMIT_WEIGHT = 3.0  # the cost of a stage that is on the limit itself
 FAR = 1e3  # sizes from the middle at which a prediction counts as diverged
@@ -114,8 +115,8 @@ class Task:
         cost, hessian = (ca.bilin(value, miss, miss) + self.penalty(z, reference), 2 * slopes.T @ value @ slopes)
         for angle in np.flatnonzero(self.is_angle).tolist():
             gap = z[angle] - reference[angle]
-            cost += value[angle, angle] * (1 - ca.cos(gap)) ** 2
-            hessian[angle, angle] += 2 * value[angle, angle] * ca.sin(gap) ** 2
+            cost += FAR_WEIGHT * value[angle, angle] * (1 - ca.cos(gap)) ** 2
+            hessian[angle, angle] += 2 * FAR_WEIGHT * value[angle, angle] * ca.sin(gap) ** 2
         return cost, hessian + ca.hessian(self.penalty(z, reference), z)[0]
 
     def overshoots(self, z: ca.SX, reference: ca.SX) -> ca.SX:
@@ -142,9 +143,12 @@ class Task:
         return clamp(z, anchor - reach, anchor + reach)
 
     def _squares(self, gaps: ca.SX) -> ca.SX:
-        return ca.vertcat(
-            *(2 - 2 * ca.cos(gap) if angle else gap**2 for gap, angle in zip(ca.vertsplit(gaps), self.is_angle))
-        )
+        """For an angle, a smooth periodic stand-in for the square that equals it near 0 and at ±π."""
+        squares = []
+        for gap, is_angle in zip(ca.vertsplit(gaps), self.is_angle):
+            chord = 2 - 2 * ca.cos(gap)
+            squares.append(chord + (np.pi**2 - 4) / 16 * chord**2 if is_angle else gap**2)
+        return ca.vertcat(*squares)
 
     def _users_cost(self, cost: Cost, point: ca.SX, rest: Array) -> tuple[ca.SX, float]:
         """The user's cost, zero at the target and divided by a unit that makes it as large as the default."""

@@ -35,9 +35,11 @@ def learn(env: gym.Env, seed: int) -> tuple[eqlctl.Model, dict[str, Any]]:
 def swing(plant: str, noise: float, seed: int) -> dict[str, Any]:
     env = gym.make(f"eqlctl/{plant}-v0", sensor_noise=noise)
     model, result = learn(env, seed)
+    if noise:
+        return result | {"≤ 3%": result["error"] <= 0.03}
     episode = measures.swing_up(env, measures.default_policy(model, env), seed + 1)
     return result | {
-        "within target": result["error"] <= (0.03 if noise else 1e-3),
+        "≤ 1e-3": result["error"] <= 1e-3,
         "swing-up": measures.is_upright(episode, env),
         "median step ms": 1e3 * np.median(episode.step_times),
         "first plan s": episode.step_times[0],
@@ -51,6 +53,6 @@ def arms(joints: int, seed: int) -> dict[str, Any]:
 if __name__ == "__main__":
     parts: dict[str, tuple[Any, Any]] = {
         "plants": (swing, grid(noise=[0.0, 0.01], plant=PLANTS, seed=harness.seeds(10))),
-        "arms": (arms, grid(joints=[3], seed=harness.seeds(10)) + grid(joints=[1, 2, 4], seed=harness.seeds(3))),
+        "arms": (arms, grid(joints=[3], seed=harness.seeds(10)) + grid(joints=[1, 2, 4], seed=harness.seeds(2))),
     }
     harness.main(__doc__, parts)

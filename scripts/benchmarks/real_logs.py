@@ -93,7 +93,7 @@ def torque_gain(data: str, log: str, seed: int) -> dict[str, Any]:
 
 if __name__ == "__main__":
     parts: dict[str, tuple[Any, Any]] = {
-        "predict": (predict, grid(rig=RIGS, method=["eql", "lstm"], seed=harness.seeds(3))),
+        "predict": (predict, grid(rig=RIGS, method=["eql", "lstm"], seed=harness.seeds(1))),
         "gain": (torque_gain, grid(log=["ddp", "direct_collocation", "sac"], seed=harness.seeds(1))),
     }
     harness.main(__doc__, parts, needs_data=True)

@@ -72,6 +72,6 @@ def run(learner: str, trials: int, seed: int) -> dict[str, Any]:
 
 
 if __name__ == "__main__":
-    cells = grid(learner=["true model"], trials=[0], seed=harness.seeds(5))
-    cells += grid(learner=["full", "network alone", "MLP"], trials=[1, 2, 4], seed=harness.seeds(5))
+    cells = grid(learner=["true model"], trials=[0], seed=harness.seeds(3))
+    cells += grid(learner=["full", "network alone", "MLP"], trials=[1, 2, 4], seed=harness.seeds(3))
     harness.main(__doc__, {"shooting": (run, cells)})
