@@ -64,9 +64,8 @@ class Identification:
             calibrator = Calibrator(self._data, self._exclusions, self._weak.probes, self._vocabulary, self._learner)
             stages: list[Calibration] = []
             for formula, miss in reversed(list(zip(formulas, misses))):
-                is_outdone = (
-                    bool(stages) and not is_short(formula, 1.75) and misses[-1] < 1.2 * miss + 0.5 * self._weak.close
-                )
+                is_matched = any(s.verdict == "exact" or misses[-1] < 1.2 * miss + self._weak.close / 2 for s in stages)
+                is_outdone = is_matched and not is_short(formula, 1.75)
                 is_hopeless = miss > 2 * min(misses) and miss > self._weak.close
                 if is_outdone or is_hopeless or not (stage := calibrator.denoised(formula, self._motion)):
                     continue

@@ -6,8 +6,9 @@ from itertools import combinations, combinations_with_replacement, product
 
 import numpy as np
 
+from eqlctl.arrays import Array
 from eqlctl.learn.fitting import Fit
-from eqlctl.learn.formula import Factor, Formula, Monomial, Slot, Vocabulary, argument, times, variable
+from eqlctl.learn.formula import Factor, Formula, Monomial, Slot, Vocabulary, argument, times, units_in, variable
 from eqlctl.learn.lagrange import POTENTIAL, mass
 from eqlctl.learn.products import near, products
 from eqlctl.learn.rows import RowProblem
@@ -32,29 +33,33 @@ def first_mechanisms(blank: Formula, problem: RowProblem, vocabulary: Vocabulary
     terms = [(slot, monomial) for slot, monomials in listed.items() for monomial in monomials]
     table = problem.smooth(np.concatenate([columns.imbalances(slot, listed[slot], problem.targets) for slot in listed]))
     costs = np.array([term_cost(monomial) for _, monomial in terms])
-    for joint in range(len(blank.joints)):
+    # Over a small range of angles many terms are near twins, so those of rigid chains also get a turn alone.
+    is_plain = [slot.role != "mass" or len(m) == len(set(units_in([m]))) for slot, m in terms]
+    for joint, allowed in [(0, np.array(is_plain)), *((joint, True) for joint in range(len(blank.joints)))]:
         pinned = terms.index((mass(joint, joint), ()))
-        free, weights = np.delete(np.arange(len(terms)), pinned), np.ones(table.shape[1:])
-        for is_last in (False, False, True):
-            weighted = (table * weights).reshape(len(terms), -1)
-            path = backward_path(weighted[free], -weighted[pinned], costs[free])
-            if is_last:
-                break
-            # Each row gets the weight of its own scatter, and impacts get little.
-            miss = table[pinned] + np.tensordot(next(path)[0], table[free], 1)
-            scatter = 1.5 * np.median(np.abs(miss), axis=1, keepdims=True) + 1e-300
-            scatter = scatter.clip(1e-3 * scatter.max())
-            weights = 1 / np.hypot(scatter, miss / 2)
-        floor = problem.precision**2 * np.sum(weighted[pinned] ** 2)
-        steps = sorted(
-            path, key=lambda step: problem.evidence * np.log(step[1] + floor) + costs[free][step[0] != 0].sum()
-        )
-        # Over a small range of angles the best fit may not be positive definite all the way round.
-        for constants, _ in steps[:40]:
+        free = np.flatnonzero(allowed & (np.arange(len(terms)) != pinned))
+        # The best fit need not be positive definite all the way round, so a few runners-up are tried too.
+        for constants in _eliminations(table[free], table[pinned], costs[free], problem)[:40]:
             found = {terms[index]: constant for index, constant in zip(free, constants.tolist()) if constant}
             if problem.attempt(start := blank.changed(found).pinned({terms[pinned]: 1.0})):
                 yield start
                 break
+
+
+def _eliminations(table: Array, pinned: Array, costs: Array, problem: RowProblem) -> list[Array]:
+    """Sparse constants that bring `pinned + constants · table` (joints, rows) near zero, the best first."""
+    weights = np.ones_like(pinned)
+
+    def path() -> Iterator[tuple[Array, float]]:
+        return backward_path((table * weights).reshape(len(table), -1), -(pinned * weights).ravel(), costs)
+
+    for _ in range(2):  # each joint's row gets the weight of its own scatter, and impacts get little
+        miss = pinned + np.tensordot(next(path())[0], table, 1)
+        scatter = 1.5 * np.median(np.abs(miss), axis=1, keepdims=True) + 1e-300
+        weights = 1 / np.hypot(scatter.clip(1e-3 * scatter.max()), miss / 2)
+    floor = problem.precision**2 * np.sum((pinned * weights) ** 2)
+    steps = sorted(path(), key=lambda step: problem.evidence * np.log(step[1] + floor) + costs[step[0] != 0].sum())
+    return [constants for constants, _ in steps]
 
 
 def propose_mechanical(fit: Fit, vocabulary: Vocabulary) -> dict[Slot, list[Monomial]]:
