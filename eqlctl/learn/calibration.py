@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from eqlctl.arrays import Array
 from eqlctl.learn.exclusions import Exclusions
 from eqlctl.learn.fitting import Fit, fit_constants
-from eqlctl.learn.formula import Formula, Vocabulary
+from eqlctl.learn.formula import Formula
 from eqlctl.learn.kinematics import Motion
 from eqlctl.learn.learner import Learner
 from eqlctl.learn.mechanical import in_input_units, propose_mechanical
@@ -19,6 +19,7 @@ from eqlctl.learn.rewrites import snapped
 from eqlctl.learn.rows import Probes
 from eqlctl.learn.search import Effort, judged, search
 from eqlctl.learn.shooting import SHORT_EQUATION, Segments, ShootingAttempt, ShootingProblem
+from eqlctl.learn.vocabulary import Vocabulary
 from eqlctl.model.record import Verdict
 
 SEARCH_STEPS, FINAL_STEPS = 4000, 20_000  # transitions simulated at a time

@@ -52,32 +52,45 @@ class Identification:
 
     def run(self) -> Model:
         rounds = self._learner.rounds(is_dynamics=True)
+        calibrator = Calibrator(self._data, self._exclusions, self._weak.probes, self._vocabulary, self._learner)
         for round_number in range(rounds):
             log.info("Searching for terms, round %d", round_number + 1)
             formulas = self._search(round_number)
-            usable = self._exclusions.usable
-            views = [self._weak.suited_to(formula, self._motion, usable) for formula in formulas]
-            misses = [view.miss(formula, usable) for view, formula in zip(views, formulas)]
-            closest = int(np.argmin(misses))
-            self._exclusions.revise(views[closest].outliers(formulas[closest], usable))
+            misses = self._revise_exclusions(formulas)
             log.info("Calibrating through the integrator")
-            calibrator = Calibrator(self._data, self._exclusions, self._weak.probes, self._vocabulary, self._learner)
-            stages: list[Calibration] = []
-            for formula, miss in reversed(list(zip(formulas, misses))):
-                is_matched = any(s.verdict == "exact" or misses[-1] < 1.2 * miss + self._weak.close / 2 for s in stages)
-                is_outdone = is_matched and not is_short(formula, 1.75)
-                is_hopeless = miss > 2 * min(misses) and miss > self._weak.close
-                if is_outdone or is_hopeless or not (stage := calibrator.denoised(formula, self._motion)):
-                    continue
-                # While a unit is missing, a finer search would only collect terms that stand in for it.
-                is_ripe = miss < self._weak.close or stage.verdict != "approximate"
-                if is_ripe or round_number == rounds - 1:
-                    stage = calibrator.polished(stage)
-                stages.insert(0, stage)
+            stages = self._calibrate(calibrator, formulas, misses, is_last=round_number == rounds - 1)
             if explained := [stage for stage in stages if stage.verdict != "approximate"]:
                 return self._model(calibrator, calibrator.better(explained))
-
         log.info("Fitting for prediction from logged states")
+        return self._approximation(calibrator, formulas, stages)
+
+    def _revise_exclusions(self, formulas: list[Formula]) -> list[float]:
+        """The closest formula decides what is left out. Gives each one's miss."""
+        usable = self._exclusions.usable
+        views = [self._weak.suited_to(formula, self._motion, usable) for formula in formulas]
+        misses = [view.miss(formula, usable) for view, formula in zip(views, formulas)]
+        closest = int(np.argmin(misses))
+        self._exclusions.revise(views[closest].outliers(formulas[closest], usable))
+        return misses
+
+    def _calibrate(
+        self, calibrator: Calibrator, formulas: list[Formula], misses: list[float], *, is_last: bool
+    ) -> list[Calibration]:
+        """Those formulas that may yet win. The mechanical one goes first, since it may spare a long explicit one."""
+        stages: list[Calibration] = []
+        close = self._weak.close
+        for formula, miss in reversed(list(zip(formulas, misses))):
+            is_matched = any(stage.verdict == "exact" or misses[-1] < 1.2 * miss + close / 2 for stage in stages)
+            if (is_matched and not is_short(formula, slack=1.75)) or miss > max(2 * min(misses), close):
+                continue
+            if stage := calibrator.denoised(formula, self._motion):
+                # While a unit is missing, a finer search would only collect terms that stand in for it.
+                is_ripe = miss < close or stage.verdict != "approximate" or is_last
+                stages.insert(0, calibrator.polished(stage) if is_ripe else stage)
+        return stages
+
+    def _approximation(self, calibrator: Calibrator, formulas: list[Formula], stages: list[Calibration]) -> Model:
+        """The best predictor from logged states, unless a denoised formula predicts about as well."""
         predictors = list(filter(None, (calibrator.predictive(formula, self._motion) for formula in formulas)))
         if not predictors:
             raise EqlctlError("no equation could be fitted: every candidate diverges on this data")
@@ -98,10 +111,8 @@ class Identification:
             if (shared := shared_waves(self._studies, study)).units.sums:
                 study.improve(problem, shared)
         explicit = self._merged()
-        is_done = (
-            not round_number and is_short(explicit) and self._weak.miss(explicit, training) < 0.2 * self._weak.close
-        )
-        if self._may_be_mechanical and not is_done:
+        is_done = is_short(explicit) and self._weak.miss(explicit, training) < self._weak.close / 5
+        if self._may_be_mechanical and (round_number or not is_done):
             self._search_mechanisms(explicit)
         return [explicit, *(found.fit.formula for found in self._mechanisms[:1])]
 
@@ -112,9 +123,8 @@ class Identification:
         for passes in range(3 if self._motion.stepping.rule == "rk4" else 1):
             known = [found.fit.formula for found in self._mechanisms[:1]]
             if passes:
-                if weak.miss(guide := (*known, explicit)[0], self._exclusions.training) > weak.close / 5 ** (
-                    passes - 1
-                ):
+                guide = known[0] if known else explicit
+                if weak.miss(guide, self._exclusions.training) > weak.close / 5 ** (passes - 1):
                     break
                 weak = weak.corrected(guide, self._motion)
             problem = weak.problem(blank.outputs, self._exclusions.training)

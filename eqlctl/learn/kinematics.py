@@ -7,9 +7,9 @@ import numpy as np
 
 from eqlctl.arrays import Array
 from eqlctl.data.inference import is_combination
-from eqlctl.learn.formula import Vocabulary
 from eqlctl.learn.prepare import Transitions, windows
 from eqlctl.learn.values import Values
+from eqlctl.learn.vocabulary import Vocabulary
 from eqlctl.model.stepping import Stepping
 
 SWITCH_WIDTH = 0.08  # of a rate's deviation, to begin with

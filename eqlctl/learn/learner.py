@@ -7,11 +7,13 @@ from typing import Protocol
 import numpy as np
 
 from eqlctl.arrays import Array
+from eqlctl.errors import EqlctlError
 from eqlctl.learn.fitting import Fit
-from eqlctl.learn.formula import Formula, Monomial, Slot, Vocabulary, argument
+from eqlctl.learn.formula import Formula, Monomial, Slot, argument
 from eqlctl.learn.rows import RowProblem
 from eqlctl.learn.search import Effort, Found, pareto, search
 from eqlctl.learn.values import Columns
+from eqlctl.learn.vocabulary import Vocabulary
 
 CORE_EVIDENCE = 35.0
 
@@ -104,6 +106,10 @@ class Study:
         first, best, core = not self.front, self.best, self.core
         self.front = []  # the data may have changed, so old scores no longer hold
         self._explore(problem, [best] if first else [suggestions.units.joined(each) for each in (best, core)])
+        if not self.front:
+            self._explore(problem, [best.with_blank_outputs()])
+        if not self.front:
+            raise EqlctlError("the data's values are too large to fit; rescale them")
         offer = suggestions.units.joined(self.best)
         if suggestions.units.sums:
             self._explore(problem, [offer] if first else [])

@@ -8,13 +8,14 @@ import numpy as np
 
 from eqlctl.arrays import Array
 from eqlctl.learn.fitting import Fit
-from eqlctl.learn.formula import Factor, Formula, Monomial, Slot, Vocabulary, argument, times, units_in, variable
+from eqlctl.learn.formula import Factor, Formula, Monomial, Slot, argument, times, units_in, variable
 from eqlctl.learn.lagrange import POTENTIAL, mass
 from eqlctl.learn.products import near, products
 from eqlctl.learn.rows import RowProblem
 from eqlctl.learn.search import term_cost
 from eqlctl.learn.subsets import backward_path
 from eqlctl.learn.values import Columns
+from eqlctl.learn.vocabulary import Vocabulary
 
 
 def blank_mechanism(joints: tuple[tuple[int, int], ...], vocabulary: Vocabulary) -> Formula:

@@ -5,7 +5,8 @@ from itertools import combinations_with_replacement
 from math import comb
 
 from eqlctl.learn.fitting import Fit
-from eqlctl.learn.formula import Factor, Monomial, Slot, Vocabulary, argument, times
+from eqlctl.learn.formula import Factor, Monomial, Slot, argument, times
+from eqlctl.learn.vocabulary import Vocabulary
 
 MAX_DEGREE = 8
 _LISTED_DEGREE, _LISTED_COUNT = 4, 1100

@@ -14,7 +14,6 @@ from eqlctl.learn.formula import (
     Monomial,
     Polynomial,
     Slot,
-    Vocabulary,
     argument,
     combine,
     multiply,
@@ -23,6 +22,7 @@ from eqlctl.learn.formula import (
     variable,
 )
 from eqlctl.learn.values import Columns
+from eqlctl.learn.vocabulary import Vocabulary
 
 SAME_WAVE, FLAT_WAVE = 0.25, 0.25  # radians, RMS
 LEAST_TURN = 0.3  # over less, products of the factors do as well as a new sinusoid

@@ -12,10 +12,11 @@ from typing import NamedTuple
 import numpy as np
 
 from eqlctl.learn.fitting import Fit, Problem, fit_constants
-from eqlctl.learn.formula import Formula, Monomial, Slot, Term, Vocabulary, argument, units_in
+from eqlctl.learn.formula import Formula, Monomial, Slot, Term, argument, units_in
 from eqlctl.learn.lagrange import mass
 from eqlctl.learn.rewrites import flattened, rewrites, tidied
 from eqlctl.learn.subsets import Subsets, shortlist
+from eqlctl.learn.vocabulary import Vocabulary
 
 Proposer = Callable[[Fit, Vocabulary], Mapping[Slot, Sequence[Monomial]]]
 

@@ -10,13 +10,14 @@ from scipy.spatial import KDTree
 
 from eqlctl.arrays import Array
 from eqlctl.learn.fitting import Fit, fit_constants, measure
-from eqlctl.learn.formula import Formula, Vocabulary
+from eqlctl.learn.formula import Formula
 from eqlctl.learn.learner import Learner, Study, shared_waves
 from eqlctl.learn.rewrites import snapped
 from eqlctl.learn.rows import Probes, RowProblem
-from eqlctl.learn.search import Effort, pareto, search
+from eqlctl.learn.search import Effort, Found, pareto, search
 from eqlctl.learn.summary import constants_of, factor_origins
 from eqlctl.learn.values import Columns, Symbols
+from eqlctl.learn.vocabulary import Vocabulary
 from eqlctl.model.printing import show
 from eqlctl.model.record import Candidate, Constant
 
@@ -80,83 +81,96 @@ def select(errors: Sequence[float], second: Sequence[float]) -> int:
 def regress(
     data: Split, learner: Learner, names: Sequence[str], outputs: Sequence[str], budget: float, rng: np.random.Generator
 ) -> list[Equation]:
-    points = data.training.points
-    vocabulary = Vocabulary(len(points), np.flatnonzero(np.ptp(points, axis=1) > 0).tolist())
-    probes = Probes(points, [])
-    effort = Effort(expansions=15, patience=3, max_terms=int(np.clip(len(data.training) // 4, 1, 24)))
-    studies = [Study(output, learner, vocabulary, effort) for output in range(len(outputs))]
-    rounds = max(1, round(budget * learner.rounds(is_dynamics=False)))
-    neighbours = _neighbours(points[vocabulary.plain, :POLISH_ROWS])
+    """An equation for each output. Later outputs are offered the units of earlier ones."""
+    regression = _Regression(data, learner, len(outputs))
+    rounds, equations = max(1, round(budget * learner.rounds(is_dynamics=False))), []
+    for study in regression.studies:
+        regression.explore(study, rounds, rng)
+        equations.append(regression.written(study, *regression.choose(study), names, outputs))
+    return equations
 
-    def problem(table: Table, study: Study, evidence: float = np.inf) -> RowProblem:
-        return RowProblem(table.points, table.targets[[study.output]], probes, evidence=min(evidence, len(table)))
 
-    def is_noise(study: Study, formula: Formula) -> bool:
-        whole = problem(data.training[:POLISH_ROWS], study)
-        fit = fit_constants(whole, formula, iterations=3)
-        return fit is not None and (fit.is_exact or not _has_structure(fit, neighbours))
+class _Regression:
+    def __init__(self, data: Split, learner: Learner, outputs: int) -> None:
+        self._data, points = data, data.training.points
+        self._vocabulary = Vocabulary(len(points), np.flatnonzero(np.ptp(points, axis=1) > 0).tolist())
+        self._probes = Probes(points, [])
+        self._neighbours = _neighbours(points[self._vocabulary.plain, :POLISH_ROWS])
+        effort = Effort(expansions=15, patience=3, max_terms=int(np.clip(len(data.training) // 4, 1, 24)))
+        self.studies = [Study(output, learner, self._vocabulary, effort) for output in range(outputs)]
 
-    equations = []
-    for study in studies:
-        sample, whole = (
-            problem(data.training[:SEARCH_ROWS], study, SEARCH_EVIDENCE),
-            problem(data.training[:POLISH_ROWS], study),
-        )
-        study.improve(sample, shared_waves(studies, study))
+    def explore(self, study: Study, rounds: int, rng: np.random.Generator) -> None:
+        """Rounds of suggestions and search on a sample, until a few bring nothing and only noise is left."""
+        training = self._data.training
+        sample, whole = self._problem(training[:SEARCH_ROWS], study, SEARCH_EVIDENCE), self._whole(study)
+        study.improve(sample, shared_waves(self.studies, study))
         idle = 0
         for round_number in range(rounds):
-            before = study.front[0]
-            is_short = len(study.best.terms) <= SHORT
-            if (is_short and before.fit.is_exact) or (round_number and len(data.training) < FEW_ROWS):
+            before, is_short = study.front[0], len(study.best.terms) <= SHORT
+            if (is_short and before.fit.is_exact) or (round_number and len(training) < FEW_ROWS):
                 break
             # Fast sinusoids look like noise to neighbouring rows, so a large residual gets every round.
-            is_small = len(data.training) < MANY_ROWS or before.fit.scales[0] < 0.1 * sample.targets.std()
-            if idle >= (1 if is_short else 4) and is_small and is_noise(study, study.best):
+            is_small = len(training) < MANY_ROWS or before.fit.scales[0] < 0.1 * sample.targets.std()
+            if idle >= (1 if is_short else 4) and is_small and self._leaves_noise(study):
                 break
             study.improve(sample, study.ask(whole, round_number, rng, is_dynamics=False))
             idle = idle + 1 if study.front[0].score > before.score - 1 else 0
 
-        # Faint terms show only on more rows, and only a residual of pure noise makes every row count.
-        whole.evidence = whole.evidence if is_noise(study, study.best) else sample.evidence
-        polished = search(
-            whole, [study.best, study.core], learner.propose, vocabulary, replace(effort, patience=1, margin=0)
+    def choose(self, study: Study) -> tuple[Found, list[Found]]:
+        """One more search on more rows, where faint terms show. Gives the choice, and the front that holds it."""
+        data, whole = self._data, self._whole(study)
+        if not self._leaves_noise(study):
+            whole.evidence = min(whole.evidence, SEARCH_EVIDENCE)
+        effort = replace(study.effort, patience=1, margin=0)
+        polished = (
+            search(whole, [study.best, study.core], study.learner.propose, self._vocabulary, effort) or study.front
         )
-        check = problem(data.validation, study)
-        front = pareto(
-            [*polished, *(each for each in study.front if each.cost < polished[0].cost)] if polished else study.front
-        )
+        front = pareto([*polished, *(each for each in study.front if each.cost < polished[0].cost)])
         if data.extrapolation:
-            errors = [
-                [_rms(table, study.output, each.fit.formula) for each in front]
-                for table in (data.validation, data.extrapolation)
-            ]
-            chosen = front[select(*errors)]
-        else:
-            share = whole.evidence * len(data.validation) / len(data.training)
-            tests = [(each, measure(check, check.attempt(each.fit.formula))) for each in polished or study.front]
-            chosen = min(tests, key=lambda test: test[0].score + share * test[1].misfit if test[1] else np.inf)[0]
-            front = (
-                front if any(each is chosen for each in front) else sorted([*front, chosen], key=lambda each: each.cost)
-            )
+            tables = data.validation, data.extrapolation
+            return front[
+                select(*([_rms(table, study.output, each.fit.formula) for each in front] for table in tables))
+            ], front
+        check, share = self._problem(data.validation, study), whole.evidence * len(data.validation) / len(data.training)
 
-        everything = problem(data.everything, study)
+        def pooled(found: Found) -> float:
+            tested = measure(check, check.attempt(found.fit.formula))
+            return found.score + share * tested.misfit if tested else np.inf
+
+        chosen = min(polished, key=pooled)
+        return chosen, sorted([chosen, *(each for each in front if each is not chosen)], key=lambda each: each.cost)
+
+    def written(
+        self, study: Study, chosen: Found, front: list[Found], names: Sequence[str], outputs: Sequence[str]
+    ) -> Equation:
+        """The choice with its constants fitted to all rows."""
+        everything = self._problem(self._data.everything, study)
         final = fit_constants(everything, chosen.fit.formula)
-        final = snapped(everything, final, vocabulary) if final else chosen.fit
-        expression = Symbols(final.formula, names).outputs()[0]
+        final = snapped(everything, final, self._vocabulary) if final else chosen.fit
+        (expression,) = Symbols(final.formula, names).outputs()
         candidates = [
             Candidate(
                 output=outputs[study.output],
                 size=len(each.fit.formula.terms),
-                error=_rms(data.validation, study.output, each.fit.formula),
+                error=_rms(self._data.validation, study.output, each.fit.formula),
                 equation=show(expression if each is chosen else Symbols(each.fit.formula, names).outputs()[0]),
                 chosen=each is chosen,
             )
             for each in front
         ]
-        equations.append(
-            Equation(expression, candidates, constants_of(final, names, outputs), factor_origins(final.formula, names))
+        return Equation(
+            expression, candidates, constants_of(final, names, outputs), factor_origins(final.formula, names)
         )
-    return equations
+
+    def _problem(self, table: Table, study: Study, evidence: float = np.inf) -> RowProblem:
+        return RowProblem(table.points, table.targets[[study.output]], self._probes, evidence=min(evidence, len(table)))
+
+    def _whole(self, study: Study) -> RowProblem:
+        return self._problem(self._data.training[:POLISH_ROWS], study)
+
+    def _leaves_noise(self, study: Study) -> bool:
+        fit = fit_constants(self._whole(study), study.best, iterations=3)
+        return fit is not None and (fit.is_exact or not _has_structure(fit, self._neighbours))
 
 
 def _rms(table: Table, output: int, formula: Formula) -> float:

@@ -3,10 +3,11 @@
 import numpy as np
 
 from eqlctl.data.trial import Trial, mean_inputs
-from eqlctl.learn.formula import Vocabulary, times, variable
+from eqlctl.learn.formula import times, variable
 from eqlctl.learn.prepare import Transitions, window_width
 from eqlctl.learn.products import products
 from eqlctl.learn.values import Columns
+from eqlctl.learn.vocabulary import Vocabulary
 
 MAX_ROWS = 100_000
 USEFUL_STEP = 0.02  # seconds; noisy data that is sampled faster is thinned towards this

@@ -6,11 +6,12 @@ import numpy as np
 from scipy.ndimage import binary_dilation
 
 from eqlctl.arrays import Array
-from eqlctl.learn.formula import Formula, Vocabulary
+from eqlctl.learn.formula import Formula
 from eqlctl.learn.kinematics import Motion
 from eqlctl.learn.prepare import Transitions, window_width, windows
 from eqlctl.learn.rows import Probes, RowProblem
 from eqlctl.learn.values import Columns
+from eqlctl.learn.vocabulary import Vocabulary
 
 MAX_POINTS = 3000
 # Model error is not white, so even long data is only worth this many samples when choosing terms.

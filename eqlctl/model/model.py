@@ -1,6 +1,6 @@
 """Equations of motion, with everything needed to step and control them."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -15,12 +15,12 @@ from eqlctl.data.signals import Signals, as_names
 from eqlctl.data.trial import Trial, as_trials
 from eqlctl.errors import EqlctlError, listing, require_known, require_positive
 from eqlctl.files import PathLike
+from eqlctl.model import display
 from eqlctl.model.document import SavedMechanics, SavedModel, reading
 from eqlctl.model.mechanics import Mechanics
 from eqlctl.model.operators import Program, operations
 from eqlctl.model.parsing import as_expression
-from eqlctl.model.printing import latex, latex_block, latex_name, show, show_name
-from eqlctl.model.record import VERDICTS, Record
+from eqlctl.model.record import Record
 from eqlctl.model.score import Score, score_predictions
 from eqlctl.model.stepping import Stepping
 from eqlctl.model.trees import from_trees, to_tree
@@ -121,9 +121,14 @@ class Model:
     def is_position(self) -> Array:
         return np.array([float(index in self.rates) for index in range(len(self.states))])
 
+    @property
+    def solved(self) -> list[str]:
+        """The states whose rates come from solving with the mass matrix."""
+        return [rate for _, rate in self.mechanics.joints] if self.mechanics else []
+
     @cached_property
     def program(self) -> Program:
-        solved = [rate for _, rate in self.mechanics.joints] if self.mechanics else []
+        solved = self.solved
         program = Program(
             [sympy.S.Zero if name in solved else rate for name, rate in self.equations.items()], self.signals.variables
         )
@@ -196,8 +201,7 @@ class Model:
 
     def to_latex(self) -> str:
         """The equations as one `aligned` block, for use inside mathematics."""
-        rows = self._rows(lambda name: rf"\frac{{d}}{{dt}} {latex_name(name)}", latex, r"\left({}\right) {}")
-        return latex_block(rows)
+        return display.as_latex(self)
 
     def to_torch(self) -> Any:
         """A differentiable `torch.nn.Module`: calling it gives the rates, and `.step(x, u)` the next states."""
@@ -222,27 +226,7 @@ class Model:
         ).write(path)
 
     def __repr__(self) -> str:
-        lines = [f"{left} = {right}" for left, right in self._rows(lambda name: f"{show_name(name)}'", show, "({})*{}")]
-        if self.mechanics:
-            lines.insert(len(lines) - len(self.mechanics.joints), "M(q) q̈ = forces, row by row:")
-        if self.delay:
-            lines.append(f"Inputs {'act' if self.delay > 0 else 'were logged'} {abs(self.delay):.3g} s late.")
-        if self.record:
-            covered = (f"{name} {low:.3g} to {high:.3g}" for name, (low, high) in self.record.ranges.items())
-            lines += ["", VERDICTS[self.record.verdict], f"Held-out {self.record.held_out}"]
-            lines += [f"The data covered {', '.join(covered)}.", *self.record.notes]
-        return "\n".join(lines)
-
-    def _rows(
-        self, rate_of: Callable[[str], str], write: Callable[[sympy.Expr], str], product: str
-    ) -> list[tuple[str, str]]:
-        """Both sides of each equation. In the mechanical form the last rows are those of M(q) q̈ = ..."""
-        solved = [rate for _, rate in self.mechanics.joints] if self.mechanics else []
-        rows = [(rate_of(name), write(rate)) for name, rate in self.equations.items() if name not in solved]
-        for masses, drive in zip(self.mechanics.mass, self.mechanics.drives) if self.mechanics else ():
-            left = [product.format(write(entry), rate_of(name)) for entry, name in zip(masses, solved) if entry != 0]
-            rows.append((" + ".join(left), write(drive)))
-        return rows
+        return display.as_text(self)
 
     def _require_mechanics(self) -> Mechanics:
         if self.mechanics is None:

@@ -1,7 +1,6 @@
 """Equations as text that a person can read and type back in."""
 
 import re
-from collections.abc import Sequence
 from typing import Any
 
 import sympy
@@ -70,7 +69,3 @@ def latex_name(name: str) -> str:
 
 def latex(expression: sympy.Expr) -> str:
     return str(_Latex({"mul_symbol": r"\,"}).doprint(expression))
-
-
-def latex_block(rows: Sequence[tuple[str, str]]) -> str:
-    return "\\begin{aligned}\n" + " \\\\\n".join(f"{left} &= {right}" for left, right in rows) + "\n\\end{aligned}"

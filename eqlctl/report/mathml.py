@@ -78,11 +78,10 @@ class _Writer:
 def equations(model: Model) -> list[Markup]:
     """A `<math>` element for each equation, with each fitted constant's standard error beneath it."""
     write, mechanics = _Writer(model.record.constants if model.record else ()).write, model.mechanics
-    solved = [rate for _, rate in mechanics.joints] if mechanics else []
     rows = [
         (_row(_tag("mfrac", _tag("mi", "d"), _tag("mi", "dt")), _name(name)), write(rate))
         for name, rate in model.equations.items()
-        if name not in solved
+        if name not in model.solved
     ]
     if mechanics:
         rows.append((_tag("mtext", "M(q) q̈ + C(q, q̇) + ∂V/∂q"), _tag("mi", "Q")))

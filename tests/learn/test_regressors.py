@@ -25,9 +25,9 @@ def test_papers_formula_is_found(task):
 
 @pytest.mark.parametrize("labelled", [False, True])
 def test_network_alone_extrapolates(labelled):
-    data = formulas.sample("division", seed=0, rows=3000)
+    data = formulas.sample("division", seed=1000)
     extrapolation = (data.test_x[:40], data.test_y[:40]) if labelled else None
-    regressor = EQLRegressor(refine=False, depths=(2,), random_state=0).fit(data.x, data.y, extrapolation)
+    regressor = EQLRegressor(refine=False, depths=(1, 2), random_state=1000).fit(data.x, data.y, extrapolation)
     assert formulas.rms(regressor.predict(data.test_x[40:]), data.test_y[40:]) < 0.03
     assert regressor.front_.chosen.sum() == 1
 

@@ -13,11 +13,12 @@ from eqlctl.learn.eql.ensemble import Ensemble
 from eqlctl.learn.eql.readout import Reading
 from eqlctl.learn.eql.training import Recipe
 from eqlctl.learn.fitting import Fit
-from eqlctl.learn.formula import Formula, Monomial, Slot, Vocabulary, argument, combine, times, units_in, variable
+from eqlctl.learn.formula import Formula, Monomial, Slot, argument, combine, times, units_in, variable
 from eqlctl.learn.learner import Lesson, Suggestions
 from eqlctl.learn.products import propose_products
 from eqlctl.learn.rewrites import distinct_waves
 from eqlctl.learn.values import Columns
+from eqlctl.learn.vocabulary import Vocabulary
 
 
 class Round(NamedTuple):

@@ -7,8 +7,9 @@ import numpy as np
 import sympy
 
 from eqlctl.arrays import Array
-from eqlctl.learn.formula import Factor, Formula, Polynomial, Slot, Vocabulary, argument, combine, multiply
+from eqlctl.learn.formula import Factor, Formula, Polynomial, Slot, argument, combine, multiply
 from eqlctl.learn.values import Columns
+from eqlctl.learn.vocabulary import Vocabulary
 
 _NEGLIGIBLE_ANGLE = 0.04  # radians, RMS
 _MAX_TERMS = 40

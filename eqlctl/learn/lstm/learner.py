@@ -8,7 +8,7 @@ import numpy as np
 from eqlctl.arrays import Array
 from eqlctl.errors import require_whole
 from eqlctl.learn.fitting import Fit
-from eqlctl.learn.formula import Formula, Monomial, Slot, Term, Vocabulary, argument, variable
+from eqlctl.learn.formula import Formula, Monomial, Slot, Term, argument, variable
 from eqlctl.learn.learner import Lesson, Suggestions
 from eqlctl.learn.lstm.constants import Curve
 from eqlctl.learn.lstm.expressions import decode_curves
@@ -18,6 +18,7 @@ from eqlctl.learn.lstm.terms import TermDecoder
 from eqlctl.learn.lstm.training import pretrained
 from eqlctl.learn.rewrites import distinct_waves
 from eqlctl.learn.values import Columns
+from eqlctl.learn.vocabulary import Vocabulary
 
 _BINS = 20
 _PROFILES = 3  # read in each round

@@ -7,7 +7,8 @@ import numpy as np
 
 from eqlctl.arrays import Array
 from eqlctl.learn.fitting import Fit
-from eqlctl.learn.formula import Factor, Monomial, Slot, Vocabulary, times
+from eqlctl.learn.formula import Factor, Monomial, Slot, times
+from eqlctl.learn.vocabulary import Vocabulary
 
 MAX_DEGREE = 5
 MATCH_FEATURES = 10

@@ -9,11 +9,12 @@ from torch import Tensor
 
 from eqlctl.arrays import Array
 from eqlctl.learn.fitting import fit_constants
-from eqlctl.learn.formula import Formula, Monomial, Slot, Term, Vocabulary, times
+from eqlctl.learn.formula import Formula, Monomial, Slot, Term, times
 from eqlctl.learn.lstm.matching import Matcher
 from eqlctl.learn.lstm.terms import lesson_for
 from eqlctl.learn.rows import Probes, RowProblem
 from eqlctl.learn.values import Columns
+from eqlctl.learn.vocabulary import Vocabulary
 
 ABOVE, BELOW = Slot("numerator", 0), Slot("denominator", 0)
 
