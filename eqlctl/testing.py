@@ -7,6 +7,7 @@ are checked, and its algebraic form does not matter.
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import sympy
 
 from eqlctl.data.trial import Trial
@@ -14,7 +15,7 @@ from eqlctl.errors import EqlctlError, require_known
 from eqlctl.model.model import Model
 from eqlctl.model.parsing import as_expression
 from eqlctl.model.printing import show
-from eqlctl.model.terms import normal_forms
+from eqlctl.model.terms import Place, normal_forms
 
 __all__ = ["assert_equations", "assert_predicts", "assert_terms", "differences"]
 
@@ -54,6 +55,9 @@ def differences(model: Model, expected: Expected, *, rtol: float = 0.01) -> list
         require_known([symbol.name for symbol in truth.free_symbols], model.signals.variables, "symbol")
         truth = truth.xreplace({symbol: sympy.Symbol(symbol.name) for symbol in truth.free_symbols})
         found, wanted = normal_forms(model.equations[state], truth)
+        if state in model.solved and (extra := found.keys() - wanted.keys()):
+            parts = _size_of_parts(model, state, truth, found)
+            found = {p: value for p, value in found.items() if p not in extra or abs(value) > min(rtol, 0.1) * parts[p]}
         for place in wanted | found:
             where = f"{show(place.term)} in the {place.part} of {state}'"
             if place not in found:
@@ -65,3 +69,18 @@ def differences(model: Model, expected: Expected, *, rtol: float = 0.01) -> list
                     f"drifted {where}: found {found[place]:.6g}, expected {wanted[place]:.6g} ({drift:.2%} off)"
                 )
     return lines
+
+
+def _size_of_parts(model: Model, state: str, truth: sympy.Expr, found: dict[Place, float]) -> dict[Place, float]:
+    """How large the products of fitted constants are that each term is the sum of.
+
+    Multiplied out, a mechanism has terms that cancel only if its constants are exact. Nudging the constants shows
+    them, since such a term changes by far more than its own size.
+    """
+    assert model.mechanics
+    rng, nudge, sizes = np.random.default_rng(0), 0.01, dict.fromkeys(found, 0.0)
+    for _ in range(2):
+        nudged = model.mechanics.with_constants(lambda value: value * (1 + nudge * rng.normal()))
+        moved = normal_forms(nudged.equations[state], truth)[0]
+        sizes = {place: max(size, abs(moved.get(place, 0.0) - found[place]) / nudge) for place, size in sizes.items()}
+    return sizes

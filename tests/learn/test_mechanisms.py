@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import eqlctl
+from eqlctl.envs.chains import Chain
 from eqlctl.testing import assert_equations, differences
 
 
@@ -26,6 +27,9 @@ def test_finds_which_joint_each_input_drives():
     model, result = mechanisms.learn(mechanisms.arm(2), 0)
     driven = [{symbol.name for symbol in force.free_symbols} & set(model.inputs) for force in model.mechanics.forces]
     assert driven == [{"torque1"}, {"torque2"}] and result["error"] < 1e-4
+    assert_equations(model, measures.true_model(mechanisms.arm(2)), rtol=1e-3)
+    frictionless = Chain([1.0] * 2, [0.5] * 2, 0.0, {name: (f"theta{name[-1]}", 1.0) for name in model.inputs})
+    assert all(line.startswith("extra theta") for line in differences(model, measures.true_model(frictionless)) or [""])
 
 
 def test_mass_matrix_and_energy_are_in_the_users_units(mechanism):
