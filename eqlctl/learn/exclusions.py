@@ -33,8 +33,11 @@ class Exclusions:
         usable = self.usable & self._reserved
         return usable if usable.any() else self._reserved
 
-    def revise(self, gross: Array) -> None:
-        """Given the transitions that a formula misses by far: take back each edge that it explains."""
+    def revise(self, gross: Array, pushed: Array) -> None:
+        """Given the transitions that a formula misses by far: take back each edge that it explains.
+
+        Those and the `pushed` ones are left out.
+        """
         data, stopped, notes = self._data, np.zeros_like(gross), []
         elsewhere = (gross & self.usable).sum() / self.usable.sum()
         # Edges of different positions overlap, so the one with the most misses claims them first.
@@ -43,6 +46,7 @@ class Exclusions:
                 stopped |= edge
                 place = f"the {end} {data.signals.states[position]}"
                 notes.append(f"Left out {edge.sum()} steps near {place}, which the equations miss, as at an end stop.")
+        gross = gross | pushed
         if count := int((gross & ~stopped).sum()):
             notes.append(f"Left out {count} steps that the equations miss by far, as after a push or a glitch.")
         usable = data.valid & ~gross & ~stopped

@@ -56,7 +56,7 @@ class Identification:
         for round_number in range(rounds):
             log.info("Searching for terms, round %d", round_number + 1)
             formulas = self._search(round_number)
-            misses = self._revise_exclusions(formulas)
+            misses = self._revise_exclusions(formulas, is_strict=round_number > 0)
             log.info("Calibrating through the integrator")
             stages = self._calibrate(calibrator, formulas, misses, is_last=round_number == rounds - 1)
             if explained := [stage for stage in stages if stage.verdict != "approximate"]:
@@ -64,13 +64,19 @@ class Identification:
         log.info("Fitting for prediction from logged states")
         return self._approximation(calibrator, formulas, stages)
 
-    def _revise_exclusions(self, formulas: list[Formula]) -> list[float]:
-        """The closest formula decides what is left out. Gives each one's miss."""
+    def _revise_exclusions(self, formulas: list[Formula], *, is_strict: bool) -> list[float]:
+        """The closest formula decides what is left out. Gives each one's miss.
+
+        Lesser terms can absorb a slow push. So while the data stays unexplained, it is also held to the core terms.
+        """
         usable = self._exclusions.usable
         views = [self._weak.suited_to(formula, self._motion, usable) for formula in formulas]
         misses = [view.miss(formula, usable) for view, formula in zip(views, formulas)]
         closest = int(np.argmin(misses))
-        self._exclusions.revise(views[closest].outliers(formulas[closest], usable))
+        pushed = np.zeros_like(usable)
+        for study in self._studies if is_strict and misses[closest] > self._weak.close else ():
+            pushed |= self._weak.pushes(study.core, usable)
+        self._exclusions.revise(views[closest].outliers(formulas[closest], usable), pushed)
         return misses
 
     def _calibrate(

@@ -35,7 +35,7 @@ def to_model(
     inflation = max(1.0, final.attempt.residual.size / MAX_EVIDENCE) if chosen.verdict == "approximate" else 1.0
     record = Record(
         method=method,
-        verdict="poor" if chosen.verdict != "exact" and _is_poor(data, score) else chosen.verdict,
+        verdict="poor" if chosen.verdict != "exact" and _is_poor(data, exclusions.usable, score) else chosen.verdict,
         held_out=score,
         ranges={
             name: _covered(values, name in data.signals.angles)
@@ -122,9 +122,9 @@ def _covered(values: Array, is_angle: bool) -> tuple[float, float]:
     return low, low + 2 * np.pi - float(gaps.max())
 
 
-def _is_poor(data: Transitions, score: Score) -> bool:
+def _is_poor(data: Transitions, usable: Array, score: Score) -> bool:
     """Whether the states are, on average, predicted little better than by coasting or by their median."""
-    states = np.where(data.signals.is_angle, wrap(data.states), data.states)
+    states = np.where(data.signals.is_angle, wrap(data.states), data.states)[:-1][usable]
     spread = np.median(np.abs(states - np.median(states, axis=0)), axis=0)
     trivial = np.minimum(list(score.baseline.values()), spread)
     ratios = [error / bar for error, bar, is_moving in zip(score.errors.values(), trivial, spread > 0) if is_moving]

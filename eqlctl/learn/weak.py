@@ -1,5 +1,6 @@
 """The first stage of identification: each rate fitted on its own, to windowed difference quotients."""
 
+from collections.abc import Iterator
 from copy import copy
 
 import numpy as np
@@ -76,16 +77,28 @@ class WeakForm:
 
     def outliers(self, formula: Formula, trusted: Array) -> Array:
         """A mask of the transitions that the formula misses by far more than it misses the trusted ones."""
-        data = self._data
         gross = np.zeros_like(trusted)
-        for state, predicted in zip(formula.outputs, Columns(formula, self.points).predictions):
-            miss = np.where(data.valid, np.nan_to_num(self._rates[:, state] - predicted, nan=1e30), 0.0)
-            least = 0.05 * data.quotients[trusted, state].std()
+        for state, miss in self._misses(formula):
             for width in {1, self._widths[state]}:
-                shape = np.hanning(width + 2)[1:-1]
-                smooth = np.abs(np.convolve(miss, shape / shape.sum(), "same"))
-                gross |= smooth > max(least, 5 * np.quantile(smooth[trusted], 0.8))
-        return binary_dilation(gross) & data.valid
+                gross |= self._stands_out(state, miss, width, trusted, ratio=5.0, least=0.05)
+        return binary_dilation(gross) & self._data.valid
+
+    def pushes(self, formula: Formula, trusted: Array) -> Array:
+        """A mask of the stretches over which the formula misses steadily to one side."""
+        gross, width = np.zeros_like(trusted), self._data.horizon
+        for state, miss in self._misses(formula):
+            gross |= self._stands_out(state, miss, width, trusted, ratio=2.5, least=0.15)
+        return binary_dilation(gross, iterations=max(1, width // 3)) & self._data.valid
+
+    def _misses(self, formula: Formula) -> Iterator[tuple[int, Array]]:
+        for state, predicted in zip(formula.outputs, Columns(formula, self.points).predictions):
+            yield state, np.where(self._data.valid, np.nan_to_num(self._rates[:, state] - predicted, nan=1e30), 0.0)
+
+    def _stands_out(self, state: int, miss: Array, width: int, trusted: Array, *, ratio: float, least: float) -> Array:
+        """Where the smoothed miss is over `ratio` times the usual one, and over `least` of the rate's deviation."""
+        shape = np.hanning(width + 2)[1:-1]
+        smooth = np.abs(np.convolve(miss, shape / shape.sum(), "same"))
+        return smooth > max(least * self._rates[trusted, state].std(), ratio * np.quantile(smooth[trusted], 0.8))
 
 
 def _thinned(mask: Array, block: int) -> Array:
