@@ -39,10 +39,14 @@ def first_mechanisms(blank: Formula, problem: RowProblem, vocabulary: Vocabulary
     for joint, allowed in [(0, np.array(is_plain)), *((joint, True) for joint in range(len(blank.joints)))]:
         pinned = terms.index((mass(joint, joint), ()))
         free = np.flatnonzero(allowed & (np.arange(len(terms)) != pinned))
+        # The scale is set by the inertia's mean over the data. Its constant alone could be cancelled by cosines.
+        means = np.array([columns.monomial(terms[i][1]).mean() * (terms[i][0] == terms[pinned][0]) for i in free])
+        centred = table[free] - means[:, None, None] * table[pinned]
         # The best fit need not be positive definite all the way round, so a few runners-up are tried too.
-        for constants in _eliminations(table[free], table[pinned], costs[free], problem)[:40]:
+        for constants in _eliminations(centred, table[pinned], costs[free], problem)[:40]:
             found = {terms[index]: constant for index, constant in zip(free, constants.tolist()) if constant}
-            if problem.attempt(start := blank.changed(found).pinned({terms[pinned]: 1.0})):
+            start = blank.changed(found).pinned({terms[pinned]: float(1 - means @ constants)})
+            if problem.attempt(start):
                 yield start
                 break
 

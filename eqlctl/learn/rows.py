@@ -13,7 +13,7 @@ from eqlctl.learn.formula import Formula, Monomial, Slot, variable
 from eqlctl.learn.values import Columns
 
 ROUNDING = 1e-6
-NEARBY_POLE_COST, CURVED_INPUT_COST = 25.0, 15.0
+NEARBY_POLE_COST, UNUSUAL_FORCE_COST = 25.0, 15.0
 
 
 class Probes:
@@ -32,11 +32,12 @@ class Probes:
         return not _divides(formula) or Columns(formula, self._inside).clears_poles()
 
     def suspicion(self, formula: Formula) -> float:
-        """A pole near the data, and forces that are not proportional to the inputs, need more evidence."""
+        """More evidence is needed for a pole near the data, a curved input, or a joint force that is a product."""
         has_pole = _divides(formula) and not Columns(formula, self._around).clears_poles()
         powers = [(slot, sum(factor in self._inputs for factor in monomial)) for slot, monomial in formula.terms]
         curved = sum(power > (slot.role in ("numerator", "force")) for slot, power in powers)
-        return NEARBY_POLE_COST * has_pole + CURVED_INPUT_COST * curved
+        mixed = sum(slot.role == "force" and len(monomial) > 1 for slot, monomial in formula.terms)
+        return NEARBY_POLE_COST * has_pole + UNUSUAL_FORCE_COST * (curved + 2 * mixed)
 
 
 def _divides(formula: Formula) -> bool:
