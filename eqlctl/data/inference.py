@@ -75,4 +75,4 @@ def is_combination(column: Array, others: list[Array], tolerance: float = 1e-5) 
     design = np.column_stack(others)[:: 1 + len(column) // 5000]
     column, design = column[:: 1 + len(column) // 5000], design / (np.abs(design).max(axis=0) + 1e-300)
     miss = column - design @ np.linalg.lstsq(design, column, rcond=1e-6)[0]
-    return len(column) > 2 * design.shape[1] and bool(np.abs(miss).max() < tolerance * np.ptp(column))
+    return len(column) > 2 * design.shape[1] and bool(miss.std() < tolerance * np.ptp(column))
