@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import count, islice
 
 import numpy as np
 
@@ -59,12 +58,14 @@ class Planner:
 
     def __init__(self, kernels: Kernels, horizons: Sequence[int]) -> None:
         self._kernels, self._task, self.horizons = kernels, kernels.task, horizons
-        self._plans = {stages: (Plan(kernels, stages), Plan(kernels, stages)) for stages in horizons}
-        self._rollouts = {stages: Buffered(kernels.task.advance.mapaccum(stages)) for stages in horizons}
+        self._hasty = max(1, 2 * horizons[0] // 3)
+        lengths = self._hasty, *horizons
+        self._plans = {stages: (Plan(kernels, stages), Plan(kernels, stages)) for stages in lengths}
+        self._rollouts = {stages: Buffered(kernels.task.advance.mapaccum(stages)) for stages in lengths}
         self.restart()
 
     def restart(self) -> None:
-        self._queue = self._guesses()
+        self._queue = self._endless_guesses()
         self._challenger: Plan | None = None
         self.is_exhausted = False
 
@@ -74,23 +75,28 @@ class Planner:
 
     def first_plan(self, situation: Situation) -> Plan:
         """The cheapest plan that arrives, over the shortest horizon that has one; or else the cheapest of all."""
-        guesses, failed = self._guesses(), list[Plan]()
+        # Too short a horizon forces haste, and so leads to fast plans that few guesses would find by themselves.
+        shorter, failed = self._best_of(self._hasty, None, situation), list[Plan]()
         for stages in self.horizons:
-            best: Plan | None = None
-            for index, (_, inputs) in enumerate(islice(guesses, GUESSES)):
-                if failed and inputs is not None and index == 1:  # carry on from where the shorter plan got to
-                    inputs[: failed[-1].stages] = failed[-1].inputs
-                plan = self._begin(stages, inputs, situation, best)
-                while plan.iterations < FIRST_ITERATIONS and not plan.is_settled:
-                    plan.improve(situation)
-                if best is None or (not plan.arrives, plan.cost) < (not best.arrives, best.cost):
-                    best = plan
-            assert best is not None
-            if best.arrives:
-                return best
-            failed.append(best)
+            shorter = self._best_of(stages, shorter, situation)
+            if shorter.arrives:
+                return shorter
+            failed.append(shorter)
         self.is_exhausted = True
         return min(failed, key=lambda plan: plan.cost)
+
+    def _best_of(self, stages: int, shorter: Plan | None, situation: Situation) -> Plan:
+        best: Plan | None = None
+        for index, inputs in enumerate(self._guesses(stages, np.random.default_rng(stages))):
+            if shorter and inputs is not None and index == 1:  # carry on from where the shorter plan got to
+                inputs[: shorter.stages] = shorter.inputs
+            plan = self._begin(stages, inputs, situation, best)
+            while plan.iterations < FIRST_ITERATIONS and not plan.is_settled:
+                plan.improve(situation)
+            if best is None or (not plan.arrives, plan.cost) < (not best.arrives, best.cost):
+                best = plan
+        assert best is not None
+        return best
 
     def settle(self, plan: Plan, situation: Situation, shift: bool) -> Plan:
         """End any search now that `plan` arrives, and shorten it if it arrives early."""
@@ -136,18 +142,21 @@ class Planner:
         plan.begin(states, inputs, damping=1.0)
         return plan
 
-    def _guesses(self) -> Iterator[tuple[int, Array | None]]:
+    def _guesses(self, stages: int, rng: np.random.Generator) -> Iterator[Array | None]:
         """The LQR (None), no input, then waves of input near the system's own pace with their mirror images."""
-        task, rng = self._task, np.random.default_rng(0)
+        task = self._task
         middle, reach = (task.high + task.low) / 2, (task.high - task.low) / 2
-        for _ in count():
+        angle = task.scales.pace * task.seconds * np.arange(stages)[:, None]
+        yield None
+        yield np.tile(np.clip(0, task.low, task.high), (stages, 1))
+        for _ in range(GUESSES // 2 - 1):
+            frequency, phase = rng.uniform(0.3, 1.1, task.inputs), rng.uniform(0, np.pi, task.inputs)
+            wave = rng.uniform(0.4, 1) * reach * np.cos(frequency * angle + phase)
+            yield from (middle + wave, middle - wave)
+
+    def _endless_guesses(self) -> Iterator[tuple[int, Array | None]]:
+        rng = np.random.default_rng(0)
+        while True:
             for stages in self.horizons:
-                angle = task.scales.pace * task.seconds * np.arange(stages)[:, None]
-                yield stages, None
-                yield stages, np.tile(np.clip(0, task.low, task.high), (stages, 1))
-                for index in range(GUESSES - 2):
-                    if index % 2 == 0:
-                        frequency, phase = (rng.uniform(0.3, 1.1, task.inputs), rng.uniform(0, np.pi, task.inputs))
-                        wave = rng.uniform(0.4, 1) * reach * np.cos(frequency * angle + phase)
-                    yield stages, middle + (-1) ** index * wave
+                yield from ((stages, inputs) for inputs in self._guesses(stages, rng))
             self.is_exhausted = True
