@@ -27,8 +27,8 @@ class RandomShooting:
         *,
         cost: Callable[[Mapping[str, Array]], Array],
         sequences: int = 1000,
-        horizon: float = 0.8,
-        hold: int = 4,
+        horizon: float = 1.2,
+        hold: int = 6,
         seed: int = 0,
     ) -> None:
         require_positive(horizon=horizon)
@@ -51,13 +51,14 @@ class RandomShooting:
             raise EqlctlError(f"the observation has {len(entries)} entries, not {listing(signals.sensors.observes)}")
         start = signals.sensors.read(entries)
         inputs = self._rng.uniform(self._low, self._high, self._shape)
-        inputs[:, 0] = np.clip(0, self._low, self._high)  # chosen if every prediction diverges
         paths, costs = [np.tile(start, (self._shape[1], 1))], np.zeros(self._shape[1])
         with np.errstate(all="ignore"):
             for held in inputs:
                 paths.append(self.model.step(paths[-1], held, self._hold * self.model.dt))
                 costs += self._cost(dict(zip(signals.variables, [*paths[-1].T, *held.T])))
         best = int(np.where(np.isfinite(costs), costs, np.inf).argmin())
+        if not np.isfinite(costs[best]):
+            inputs[:, best] = np.clip(0, self._low, self._high)
         status: Status = (
             "bad_observation" if not np.isfinite(start).all() else "ok" if np.isfinite(costs[best]) else "diverged"
         )
