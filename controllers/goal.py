@@ -65,6 +65,7 @@ class Goal:
     def __init__(self, task: Task, weights: Mapping[str, float]) -> None:
         require_known(weights, task.model.signals.variables, "name in weights")
         self._task, self._own_weights = task, weights
+        self.rest: Array
         self._settle, self._regulate = Buffered(_steady_state(task)), Buffered(_regulator(task))
 
     def aim(self, target: Target, time: float) -> None:
