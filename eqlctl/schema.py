@@ -29,6 +29,6 @@ def require_format(document: Any, kind: str, version: int) -> None:
     if not isinstance(document, dict) or document.get("kind") != kind:
         raise EqlctlError(f"it is not an {kind} file")
     found = document.get("format")
-    if found != version:
+    if found not in range(1, version + 1):
         advice = "; upgrade eqlctl" if isinstance(found, int) and found > version else ""
-        raise EqlctlError(f"it has format {str(found)[:20]} and this release reads format {version}{advice}")
+        raise EqlctlError(f"it has format {str(found)[:20]} and this release reads up to format {version}{advice}")

@@ -77,10 +77,9 @@ def _size_of_parts(model: Model, state: str, truth: sympy.Expr, found: dict[Plac
     Multiplied out, a mechanism has terms that cancel only if its constants are exact. Nudging the constants shows
     them, since such a term changes by far more than its own size.
     """
-    assert model.mechanics
     rng, nudge, sizes = np.random.default_rng(0), 0.01, dict.fromkeys(found, 0.0)
     for _ in range(2):
-        nudged = model.mechanics.with_constants(lambda value: value * (1 + nudge * rng.normal()))
+        nudged = model.with_parameters(**{name: c * (1 + nudge * rng.normal()) for name, c in model.parameters.items()})
         moved = normal_forms(nudged.equations[state], truth)[0]
         sizes = {place: max(size, abs(moved.get(place, 0.0) - found[place]) / nudge) for place, size in sizes.items()}
     return sizes

@@ -1,9 +1,7 @@
 import subprocess
 import sys
-from dataclasses import replace
 
 import pytest
-import sympy
 from PIL import Image
 from systems import pendulum_log, pendulum_model, write_log
 
@@ -77,9 +75,8 @@ def test_fit_check_and_control_from_a_log(cli, tmp_path, monkeypatch):
 
 
 def test_model_with_the_input_flipped_fails_and_says_so(cli, model, tmp_path):
-    force = sympy.Symbol("force")
-    flipped = {name: rate.subs(force, -force) for name, rate in model.equations.items()}
-    replace(model, equations=flipped).save(tmp_path / "model.json")
+    flipped = {name: -value for name, value in model.parameters.items() if "force" in name}
+    model.with_parameters(**flipped).save(tmp_path / "model.json")
     goal = "--target", "x=0,theta=0", "--limits", "x=-2.2:2.2", "--seconds", 4
     code, output, _ = cli("control", tmp_path / "model.json", "--env", "eqlctl/CartPendulum-v0", *goal)
     assert code == 1 and output.startswith("Failed")

@@ -104,7 +104,7 @@ def export(
     name: Annotated[str, typer.Option(help="The prefix of the C files and functions.")] = "eqlctl",
 ) -> None:
     """Write a model for other tools. With --target, C also gets the controller."""
-    from eqlctl.model.source import python_source
+    from eqlctl.model.export.source import python_source
 
     options.require_apart([] if to == Format.C else [out], [model])
     if (target and to != Format.C) or ((limits or start) and not target):

@@ -75,6 +75,14 @@ def mean_inputs(time: Array, inputs: Array, edges: Array) -> Array:
     return inputs[0] + np.diff(at_edges, axis=0) / np.diff(edges)[:, None]
 
 
+def may_be_smooth(trials: list[Trial]) -> bool:
+    """Whether every input could be sampled from a smooth signal: it then bends less than it moves."""
+    moves, bends = (
+        sum(np.abs(np.diff(trial.inputs, order, axis=0)).sum(axis=0) for trial in trials) for order in (1, 2)
+    )
+    return bool(np.any(bends) and np.all(bends <= moves))
+
+
 def as_trials(trials: Trial | Iterable[Trial]) -> list[Trial]:
     """A non-empty list of trials of one system."""
     found = list(trials) if isinstance(trials, Iterable) else [trials]

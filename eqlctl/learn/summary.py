@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+import sympy
 
 from eqlctl.arrays import Array, wrap
 from eqlctl.learn.calibration import MAX_EVIDENCE, Calibration, Calibrator
@@ -15,6 +16,8 @@ from eqlctl.learn.prepare import Transitions
 from eqlctl.learn.rows import RowProblem
 from eqlctl.learn.search import Found
 from eqlctl.learn.values import Columns, Symbols
+from eqlctl.model.estimates import Estimates
+from eqlctl.model.form import Form
 from eqlctl.model.mechanics import MAX_JOINTS, Mechanics
 from eqlctl.model.model import Model
 from eqlctl.model.printing import show
@@ -47,7 +50,8 @@ def to_model(
         front=tuple(front),
         notes=(*data.notes, *notes),
     )
-    return replace(_bare_model(data, final.formula, chosen.motion), record=record)
+    model = _bare_model(data, final.formula, chosen.motion)
+    return replace(model, record=record)
 
 
 def front_of(output: str, front: Sequence[Found], held_out: RowProblem, names: Sequence[str]) -> list[Candidate]:
@@ -105,9 +109,12 @@ def _bare_model(data: Transitions, formula: Formula, motion: Motion) -> Model:
             symbols.total(POTENTIAL),
             tuple(symbols.total(Slot("force", rate)) for _, rate in formula.joints),
         )
-        return Model(signals, dict.fromkeys(signals.states, 0), data.dt, motion.stepping, mechanics=mechanics)
-    rates = motion.rates(Symbols(formula, signals.variables), len(signals.states))
-    return Model(signals, dict(zip(signals.states, rates)), data.dt, motion.stepping)
+        form = Form.of({}, mechanics)
+    else:
+        rates = motion.rates(Symbols(formula, signals.variables), len(signals.states))
+        form = Form.of({name: sympy.sympify(rate) for name, rate in zip(signals.states, rates)})
+    form, values = form.parametrised(signals.variables)
+    return Model(signals, form, Estimates(values=values), data.dt, motion.stepping)
 
 
 def _covered(values: Array, is_angle: bool) -> tuple[float, float]:

@@ -1,58 +1,40 @@
 """The model file: versioned JSON."""
 
 import json
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from eqlctl.data.signals import Signals
 from eqlctl.errors import EqlctlError
 from eqlctl.files import PathLike, read_bytes, write_bytes
-from eqlctl.model.mechanics import Mechanics
+from eqlctl.model.estimates import Estimates
+from eqlctl.model.form import Form
 from eqlctl.model.record import Record
 from eqlctl.model.stepping import Stepping
-from eqlctl.model.trees import from_trees, to_tree
+from eqlctl.model.trees import symbols_of
 from eqlctl.schema import Schema, require_format
 
-KIND, FORMAT = "eqlctl model", 1
+KIND, FORMAT = "eqlctl model", 2
 MAX_BYTES = 5_000_000
 
 
-class SavedMechanics(Schema):
-    joints: tuple[tuple[str, str], ...]
-    mass: tuple[tuple[Any, ...], ...]
-    potential: Any
-    forces: tuple[Any, ...]
-
-    @classmethod
-    def of(cls, mechanics: Mechanics) -> "SavedMechanics":
-        return cls(
-            joints=mechanics.joints,
-            mass=tuple(tuple(map(to_tree, row)) for row in mechanics.mass),
-            potential=to_tree(mechanics.potential),
-            forces=tuple(map(to_tree, mechanics.forces)),
-        )
-
-    def restored(self, variables: Sequence[str]) -> Mechanics:
-        trees = [*(entry for row in self.mass for entry in row), self.potential, *self.forces]
-        parts = iter(from_trees(trees, variables))
-        mass = tuple(tuple(next(parts) for _ in row) for row in self.mass)
-        return Mechanics(self.joints, mass, next(parts), tuple(parts))
-
-
 class SavedModel(Schema):
-    kind: str = KIND
-    format: int = FORMAT
     signals: Signals
-    equations: dict[str, Any]
-    mechanics: SavedMechanics | None
+    form: Form
+    estimates: Estimates
     dt: float
     stepping: Stepping
     delay: float
     record: Record | None
 
     def write(self, path: PathLike) -> None:
-        write_bytes(path, self.model_dump_json().encode() + b"\n")
+        document = {"kind": KIND, "format": FORMAT, **json.loads(self.model_dump_json())}
+        content = json.dumps(document, separators=(",", ":")).encode() + b"\n"
+        if len(content) > MAX_BYTES:
+            raise EqlctlError(f"cannot write {path}: the model is larger than the limit of {MAX_BYTES / 1e6:g} MB")
+        write_bytes(path, content)
 
 
 @contextmanager
@@ -62,10 +44,30 @@ def reading(path: PathLike) -> Iterator[SavedModel]:
     try:
         fields = json.loads(content)
         require_format(fields, KIND, FORMAT)
-        yield SavedModel(**fields)
+        del fields["kind"]
+        yield _from_format_1(fields) if fields.pop("format") == 1 else SavedModel(**fields)
     except EqlctlError as error:
         raise EqlctlError(f"cannot load {path}: {error}") from error
     except RecursionError as error:
         raise EqlctlError(f"cannot load {path}: it is nested too deeply") from error
     except ValueError as error:
         raise EqlctlError(f"cannot load {path}: it is damaged or not JSON ({error})") from error
+
+
+def _from_format_1(fields: dict[str, Any]) -> SavedModel:
+    """Format 1 held numbers in its equations, and their standard errors in the record, but no correlations."""
+    form = Form(equations=fields.pop("equations", None), mechanics=fields.pop("mechanics", None))
+    saved = SavedModel(**fields | {"form": form, "estimates": Estimates(values={})})
+    form.in_sympy(symbols_of(saved.signals.variables))  # a damaged tree is refused before it is walked
+    form, values = form.parametrised(saved.signals.variables)
+    estimates = Estimates(values=values)
+    if not saved.record:
+        return saved.replace(form=form, estimates=estimates)
+    # SymPy may have moved a constant's sign out of a sinusoid, so they are matched by size.
+    names: dict[float, list[str]] = {}
+    for name, number in estimates.numbers.items():
+        names.setdefault(abs(float(number)), []).append(name)
+    constants = [each.replace(name=(names.get(abs(each.value)) or [""]).pop(0)) for each in saved.record.constants]
+    variances = {each.name: each.standard_error * each.standard_error for each in constants}
+    estimates = estimates.replace(covariance=[(variances.get(name, math.nan),) for name in values])
+    return saved.replace(form=form, estimates=estimates, record=saved.record.replace(constants=constants))

@@ -1,6 +1,6 @@
 """The mechanical form: M(q) q̈ = Q - C(q, q̇) - ∂V/∂q, from the Lagrangian ½ q̇ᵀ M(q) q̇ - V(q)."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -50,13 +50,6 @@ class Mechanics:
             raise EqlctlError(f"a mechanism has 1 to {MAX_JOINTS} joints, each with a force and a row of masses")
         if len({name for joint in self.joints for name in joint}) < 2 * size or self.mass != tuple(zip(*self.mass)):
             raise EqlctlError("a mechanism needs distinct joints and a symmetric mass matrix")
-
-    def with_constants(self, change: Callable[[float], float]) -> "Mechanics":
-        """The same terms, with `change` applied once to each distinct constant."""
-        parts = sympy.Tuple(self.mass, self.potential, self.forces)
-        swaps = {value: sympy.Float(change(float(value))) for value in sorted(parts.atoms(sympy.Float))}
-        mass, potential, forces = parts.xreplace(swaps)
-        return Mechanics(self.joints, tuple(map(tuple, mass)), potential, tuple(forces))
 
     @property
     def mass_matrix(self) -> sympy.Matrix:

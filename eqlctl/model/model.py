@@ -1,7 +1,7 @@
 """Equations of motion, with everything needed to step and control them."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,18 +12,20 @@ from numpy.typing import ArrayLike
 
 from eqlctl.arrays import Array
 from eqlctl.data.signals import Signals, as_names
-from eqlctl.data.trial import Trial, as_trials
-from eqlctl.errors import EqlctlError, listing, require_known, require_positive
+from eqlctl.data.trial import Trial, as_trials, may_be_smooth
+from eqlctl.errors import EqlctlError, listing, require_positive
 from eqlctl.files import PathLike
 from eqlctl.model import display
-from eqlctl.model.document import SavedMechanics, SavedModel, reading
+from eqlctl.model.document import SavedModel, reading
+from eqlctl.model.estimates import Estimates
+from eqlctl.model.form import Form
 from eqlctl.model.mechanics import Mechanics
 from eqlctl.model.operators import Program, operations
 from eqlctl.model.parsing import as_expression
 from eqlctl.model.record import Record
 from eqlctl.model.score import Score, score_predictions
 from eqlctl.model.stepping import Stepping
-from eqlctl.model.trees import from_trees, to_tree
+from eqlctl.model.trees import symbols_of
 
 MAX_DELAY_STEPS = 100
 DIVERGED = 1e12
@@ -31,42 +33,42 @@ DIVERGED = 1e12
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Model:
-    """dx/dt = f(x, u), in the user's names and units.
+    """dx/dt = f(x, u; parameters), in the user's names and units.
 
     Attributes:
-        equations: state name → SymPy expression of its rate.
+        signals: what each variable is.
+        form, estimates: the terms, and the parameters in them.
         dt: seconds per step.
         stepping: the rule that `step` follows.
         delay: seconds by which an input acts late. Negative if the log recorded its inputs late.
-        record: held-out error, data ranges, standard errors and provenance; None unless learned.
-        mechanics: the mass matrix, potential and forces, in the mechanical form. They give the joints' equations.
+        record: the verdict, held-out error, data ranges and provenance; None unless learned.
+        equations: state name → SymPy expression of its rate, with the parameters' values.
+        mechanics: likewise the mass matrix, potential and forces, in the mechanical form.
     """
 
     signals: Signals
-    equations: dict[str, sympy.Expr]
+    form: Form
+    estimates: Estimates
     dt: float
     stepping: Stepping = field(default_factory=Stepping)
     delay: float = 0.0
     record: Record | None = None
-    mechanics: Mechanics | None = None
+    equations: dict[str, sympy.Expr] = field(init=False)
+    mechanics: Mechanics | None = field(init=False)
 
     def __post_init__(self) -> None:
         require_positive(dt=self.dt)
-        if not abs(self.delay) <= MAX_DELAY_STEPS * self.dt:
+        if not abs(self.delay) <= MAX_DELAY_STEPS * self.dt * (1 + 1e-9):
             raise EqlctlError(f"delay must be within {MAX_DELAY_STEPS} steps, not {self.delay!r} s")
-        if set(self.equations) != set(self.states):
+        if clashes := set(self.estimates.values) & set(self.signals.variables):
+            raise EqlctlError(f"{listing(sorted(clashes))} cannot be both a parameter and a variable")
+        equations, mechanics = self.form.in_sympy(symbols_of(self.signals.variables) | self.estimates.numbers)
+        joints = [name for joint in mechanics.joints for name in joint] if mechanics else []
+        if sorted([*equations, *joints]) != sorted(self.states):
             raise EqlctlError(f"need one equation for each of {listing(self.states)}")
-        # Passing through the file format checks every node, and makes a saved model equal to this one.
-        variables, equations = self.signals.variables, {}
-        if self.mechanics:
-            require_known([name for joint in self.mechanics.joints for name in joint], self.states, "joint")
-            object.__setattr__(self, "mechanics", SavedMechanics.of(self.mechanics).restored(variables))
-            equations = dict(self.mechanics.equations)
-        others = [name for name in self.states if name not in equations]
-        equations |= zip(
-            others, from_trees([to_tree(as_expression(self.equations[name], variables)) for name in others], variables)
-        )
+        equations |= mechanics.equations if mechanics else {}
         object.__setattr__(self, "equations", {name: equations[name] for name in self.states})
+        object.__setattr__(self, "mechanics", mechanics)
 
     @classmethod
     def from_equations(
@@ -78,6 +80,8 @@ class Model:
         angles: Sequence[str] = (),
     ) -> "Model":
         """A model from SymPy expressions by state name, or text as a model prints it. Symbols are matched by name.
+
+        Its numbers become its parameters.
 
         Args:
             inputs: name → (low, high).
@@ -91,7 +95,30 @@ class Model:
             angles=tuple(map(str, as_names(angles))),
             input_bounds=tuple(inputs.values()),
         )
-        return cls(signals, {str(name): rate for name, rate in equations.items()}, dt)
+        form = Form.of({str(name): as_expression(rate, signals.variables) for name, rate in equations.items()})
+        form.in_sympy(symbols_of(signals.variables))  # refuses an unknown symbol, before parameters have names
+        form, values = form.parametrised(signals.variables)
+        return cls(signals, form, Estimates(values=values), dt)
+
+    @property
+    def parameters(self) -> dict[str, float]:
+        return {name: float(number) for name, number in self.estimates.numbers.items()}
+
+    @property
+    def covariance(self) -> Array:
+        """(parameters, parameters), in the order of `parameters`. NaN where nothing was estimated."""
+        return self.estimates.matrix
+
+    @property
+    def standard_errors(self) -> dict[str, float]:
+        return self.estimates.errors
+
+    def with_parameters(self, /, **values: float) -> "Model":
+        """A new model with the same terms and these values. It no longer claims to be `exact` or `noise`."""
+        estimates = self.estimates.changed(values)
+        return replace(
+            self, estimates=estimates, record=self.record.overridden(values) if self.record and values else self.record
+        )
 
     @property
     def states(self) -> tuple[str, ...]:
@@ -128,13 +155,15 @@ class Model:
 
     @cached_property
     def program(self) -> Program:
-        solved = self.solved
-        program = Program(
-            [sympy.S.Zero if name in solved else rate for name, rate in self.equations.items()], self.signals.variables
-        )
-        for name, place in zip(
-            solved, program.solve(self.mechanics.mass, self.mechanics.drives) if self.mechanics else ()
-        ):
+        return self.program_over(())
+
+    def program_over(self, parameters: Sequence[str]) -> Program:
+        """The rates as a function of the variables and then of these parameters."""
+        names = [*self.signals.variables, *parameters]
+        equations, mechanics = self.form.in_sympy(self.estimates.numbers | symbols_of(names))
+        equations |= {position: sympy.Symbol(rate) for position, rate in (mechanics.joints if mechanics else ())}
+        program = Program([equations.get(name, sympy.S.Zero) for name in self.states], names)
+        for name, place in zip(self.solved, program.solve(mechanics.mass, mechanics.drives) if mechanics else ()):
             program.outputs[self.states.index(name)] = place
         return program
 
@@ -184,12 +213,15 @@ class Model:
         if horizon is None:
             horizon = self.record.held_out.horizon if self.record else 15 * self.dt
         require_positive(horizon=horizon)
+        trials = self.in_my_order(trials)
+        # The mean of a smooth input over a step is that of a held one half a step early.
+        is_smooth = self.record and self.record.smooth_inputs and may_be_smooth(trials)
         return score_predictions(
-            self.in_my_order(trials),
+            trials,
             self._step,
             rates=self.rates,
             horizon=horizon,
-            delay=self.delay,
+            delay=self.delay - (self.dt / 2 if is_smooth else 0.0),
             ranges=self.record.ranges if self.record else {},
         )
 
@@ -201,11 +233,11 @@ class Model:
 
     def to_latex(self) -> str:
         """The equations as one `aligned` block, for use inside mathematics."""
-        return display.as_latex(self)
+        return display.as_latex(self.equations, self.mechanics)
 
     def to_torch(self) -> Any:
         """A differentiable `torch.nn.Module`: calling it gives the rates, and `.step(x, u)` the next states."""
-        from eqlctl.model.torch_module import Dynamics
+        from eqlctl.model.export.torch_module import Dynamics
 
         return Dynamics(self.program, self.stepping, self.dt, self.is_position)
 
@@ -214,19 +246,10 @@ class Model:
 
     def save(self, path: PathLike) -> None:
         """Write versioned JSON. The file appears whole or not at all."""
-        joints = [name for joint in self.mechanics.joints for name in joint] if self.mechanics else []
-        SavedModel(
-            signals=self.signals,
-            equations={name: to_tree(rate) for name, rate in self.equations.items() if name not in joints},
-            mechanics=SavedMechanics.of(self.mechanics) if self.mechanics else None,
-            dt=self.dt,
-            stepping=self.stepping,
-            delay=self.delay,
-            record=self.record,
-        ).write(path)
+        SavedModel(**{name: getattr(self, name) for name in SavedModel.model_fields}).write(path)
 
     def __repr__(self) -> str:
-        return display.as_text(self)
+        return display.as_text(self.equations, self.mechanics, self.delay, self.record)
 
     def _require_mechanics(self) -> Mechanics:
         if self.mechanics is None:
@@ -267,11 +290,7 @@ class Model:
 def load(path: PathLike) -> Model:
     """Read a model that `Model.save` wrote. Nothing in the file is run."""
     with reading(path) as saved:
-        variables = saved.signals.variables
-        mechanics = saved.mechanics.restored(variables) if saved.mechanics else None
-        equations = dict.fromkeys((name for joint in mechanics.joints for name in joint) if mechanics else (), 0)
-        equations |= zip(saved.equations, from_trees(list(saved.equations.values()), variables))
-        return Model(saved.signals, equations, saved.dt, saved.stepping, saved.delay, saved.record, mechanics)
+        return Model(**dict(saved))
 
 
 def _run(program: Program, x: Array, u: Array) -> Array:

@@ -10,7 +10,7 @@ import sympy
 
 from eqlctl.errors import EqlctlError, require_known
 from eqlctl.model.operators import FUNCTIONS
-from eqlctl.model.trees import from_trees
+from eqlctl.model.trees import from_trees, symbols_of
 
 MAX_TEXT = 20_000
 _WORD = re.compile(r"`([^`]*)`|(?<![\w.])([^\W\d]\w*)(\s*\()?")
@@ -39,7 +39,7 @@ def as_expression(value: Any, variables: Sequence[str]) -> sympy.Expr:
         tree = _tree(ast.parse(_WORD.sub(disguise, value.strip()), mode="eval").body)
     except (SyntaxError, RecursionError, MemoryError, ValueError) as error:
         raise EqlctlError(f"cannot read the equation {value[:60]!r}: {error}") from None
-    return from_trees([tree], variables)[0]
+    return from_trees([tree], symbols_of(variables))[0]
 
 
 def _tree(node: ast.expr) -> Any:

@@ -1,5 +1,6 @@
 """What is known about a learned model besides its equations."""
 
+from collections.abc import Mapping
 from typing import Literal
 
 from pydantic import FiniteFloat
@@ -17,12 +18,16 @@ VERDICTS: dict[Verdict, str] = {
 
 
 class Constant(Schema):
-    """A fitted constant: it multiplies `term` in `place`, such as the numerator of one rate."""
+    """A fitted constant: it multiplies `term` in `place`, such as the numerator of one rate.
+
+    `name` is its key in `model.parameters`.
+    """
 
     place: str
     term: str
     value: float
     standard_error: float
+    name: str = ""
 
 
 class Candidate(Schema):
@@ -46,7 +51,9 @@ class Record(Schema):
         ranges: (low, high) that the data covered, for each state and input.
         start: the first trial's first state.
         factors: where each factor of the equations came from.
-        notes: what was inferred or left out, and why.
+        notes: what was inferred or left out, and why; and what the data cannot tell.
+        smooth_inputs: whether the inputs were read as samples of a smooth signal, and not as held.
+        confounded: the inputs that followed the states or each other, so that their own effect is unknown.
     """
 
     method: str
@@ -58,3 +65,14 @@ class Record(Schema):
     constants: tuple[Constant, ...]
     front: tuple[Candidate, ...]
     notes: tuple[str, ...]
+    smooth_inputs: bool = False
+    confounded: tuple[str, ...] = ()
+
+    def overridden(self, values: Mapping[str, float]) -> "Record":
+        """After parameters were set by hand. The verdict was a promise about the fitted values, so it lapses."""
+        note = f"Set by hand: {', '.join(values)}. The held-out error and the standard errors are those of the fit."
+        return self.replace(
+            verdict="poor" if self.verdict == "poor" else "approximate",
+            constants=[each.replace(value=values.get(each.name, each.value)) for each in self.constants],
+            notes=tuple(dict.fromkeys([*self.notes, note])),
+        )

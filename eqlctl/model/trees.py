@@ -1,7 +1,7 @@
 """SymPy expressions as JSON trees: `["Mul", 2.5, ["sin", "theta"]]`. Text is only ever a name."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import sympy
@@ -28,7 +28,7 @@ def to_tree(expression: Any, depth: int = 0) -> Any:
     return [operator_name(expression), *(to_tree(argument, depth + 1) for argument in expression.args)]
 
 
-def _require_size(trees: list[Any]) -> None:
+def require_size(trees: list[Any]) -> None:
     """Refuse oversized trees before SymPy spends time on them."""
     level, nodes, depth = trees, 0, 0
     while level:
@@ -40,16 +40,21 @@ def _require_size(trees: list[Any]) -> None:
         depth += 1
 
 
-def from_trees(trees: list[Any], variables: Collection[str]) -> list[sympy.Expr]:
-    _require_size(trees)
+def symbols_of(names: Iterable[str]) -> dict[str, sympy.Expr]:
+    return {name: sympy.Symbol(name) for name in names}
+
+
+def from_trees(trees: list[Any], variables: Mapping[str, sympy.Expr]) -> list[sympy.Expr]:
+    """`variables` gives what each name stands for."""
+    require_size(trees)
     return [_from_tree(tree, variables) for tree in trees]
 
 
-def _from_tree(tree: Any, variables: Collection[str]) -> sympy.Expr:
+def _from_tree(tree: Any, variables: Mapping[str, sympy.Expr]) -> sympy.Expr:
     match tree:
         case str():
             require_known([tree], variables, "symbol")
-            return sympy.Symbol(tree)
+            return variables[tree]
         case int() if not isinstance(tree, bool) and abs(tree) < _LARGEST_EXACT:
             return sympy.Integer(tree)
         case float() if math.isfinite(tree):

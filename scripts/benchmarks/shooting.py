@@ -51,12 +51,13 @@ def learned(learner: str, env: gym.Env, trials: int, seed: int) -> eqlctl.Model:
         )
         with warnings.catch_warnings(action="ignore"):
             network.fit(peers.cart_factors(x).astype(np.float32), y.astype(np.float32))
-        return BlackBox(truth.signals, dict.fromkeys(truth.states, sympy.S.Zero), truth.dt, regressor=network)
+        return BlackBox(truth.signals, truth.form, truth.estimates, truth.dt, regressor=network)
     table = pd.DataFrame(peers.cart_factors(x), columns=["x", "x_dot", "theta_dot", "force", "s", "c"])
     theta, x_dot, theta_dot, s, c = sympy.symbols("theta x_dot theta_dot s c")
     written = eqlctl.EQLRegressor(refine=False, depths=(2,), random_state=seed).fit(table, y).sympy()
     rates = [x_dot, theta_dot, *(each.xreplace({s: sympy.sin(theta), c: sympy.cos(theta)}) for each in written)]
-    return eqlctl.Model(truth.signals, dict(zip(truth.states, rates)), truth.dt)
+    bounds = dict(zip(truth.inputs, truth.signals.input_bounds))
+    return eqlctl.Model.from_equations(dict(zip(truth.states, rates)), inputs=bounds, dt=truth.dt, angles=truth.angles)
 
 
 def run(learner: str, trials: int, seed: int) -> dict[str, Any]:

@@ -41,7 +41,10 @@ def mean_return(env: gym.Env, model: eqlctl.Model) -> float:
 
 def pendulum(seed: int) -> dict[str, Any]:
     env, model = learned("Pendulum-v1", seed)
-    truth = replace(model, equations={"theta": "omega", "omega": "15*sin(theta) + 3*u"})
+    written = eqlctl.Model.from_equations(
+        {"theta": "omega", "omega": "15*sin(theta) + 3*u"}, inputs={"u": (-2, 2)}, dt=model.dt
+    )
+    truth = replace(model, form=written.form, estimates=written.estimates)
     is_right = not eqlctl.testing.differences(model, truth, rtol=0.01)
     return {
         "15 and 3 within 1%": is_right,

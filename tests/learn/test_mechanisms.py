@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import gymnasium as gym
 import measures
 import mechanisms
@@ -48,7 +46,7 @@ def test_structure_is_printed_and_saved(mechanism, tmp_path):
 
 def test_equations_equal_the_linear_solve_and_suit_the_assertions(mechanism):
     points = np.random.default_rng(0).uniform(-3, 3, (50, 5))
-    quotients = replace(mechanism, mechanics=None)
+    quotients = eqlctl.Model.from_equations(mechanism.equations, inputs={"force": (-10, 10)}, dt=0.02)
     np.testing.assert_allclose(*(each.derivative(points[:, :4], points[:, 4:]) for each in (mechanism, quotients)))
     assert_equations(mechanism, measures.true_model(gym.make(measures.STANDARD)), rtol=0.1)
     assert differences(mechanism, measures.true_model(gym.make(measures.STANDARD, spring=1.0)), rtol=0.1)

@@ -19,8 +19,8 @@ from systems import PENDULUM_RATE, omega, pendulum_log, pendulum_model, read_pen
 
 import eqlctl
 from eqlctl import EqlctlError
+from eqlctl.model.export.source import python_source
 from eqlctl.model.operators import FUNCTIONS
-from eqlctl.model.source import python_source
 from eqlctl.model.stepping import Stepping
 
 FIXTURES = Path(__file__).parent.parent / "fixtures"

@@ -64,13 +64,16 @@ def test_saved_model_predicts_and_controls_the_same_in_a_process_without_torch(m
     ("damage", "message"),
     [
         (lambda text: text[: len(text) // 2], "damaged"),
-        (lambda text: text.replace('"format":1', '"format":2'), "format 2 .* upgrade"),
+        (lambda text: text.replace('"format":2', '"format":3'), "format 3 .* upgrade"),
         (lambda text: text.replace('"sin"', '"__import__"'), "known operation"),
         (lambda text: text.replace('"dt":0.02', '"dt":-1'), "dt must be a positive"),
         (lambda text: "[]", "not an eqlctl model"),
         (lambda text: "[" * 100_000, "nested too deeply"),
         (lambda text: text + " " * 6_000_000, "larger than the limit"),
-        (lambda text: json.dumps(json.loads(text) | {"equations": {"x": ["Pow", 9, ["Pow", 9, 9]]}}), "exponent"),
+        (
+            lambda text: json.dumps(json.loads(text) | {"form": {"equations": {"x": ["Pow", 9, ["Pow", 9, 9]]}}}),
+            "exponent",
+        ),
     ],
 )
 def test_damaged_file_gets_one_line(model, tmp_path, damage, message):

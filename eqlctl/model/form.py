@@ -1,0 +1,127 @@
+"""How parameters give rates: an explicit rate for each state, or a Lagrangian for those that form joints."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping
+from typing import Any
+
+import sympy
+
+from eqlctl.model.mechanics import Mechanics
+from eqlctl.model.operators import FUNCTIONS
+from eqlctl.model.trees import from_trees, require_size, to_tree
+from eqlctl.schema import Schema
+
+MOST_WORDS = 8  # of a term, in a parameter's name
+
+
+class Lagrangian(Schema):
+    """`Mechanics` as expression trees."""
+
+    joints: tuple[tuple[str, str], ...]
+    mass: tuple[tuple[Any, ...], ...]
+    potential: Any
+    forces: tuple[Any, ...]
+
+
+class Form(Schema):
+    """Expression trees over the names of variables and parameters.
+
+    Attributes:
+        equations: the rate of each state that is not part of a joint.
+    """
+
+    equations: dict[str, Any]
+    mechanics: Lagrangian | None = None
+
+    @classmethod
+    def of(cls, equations: Mapping[str, sympy.Expr], mechanics: Mechanics | None = None) -> "Form":
+        lagrangian = (
+            Lagrangian(**{name: getattr(mechanics, name) for name in Lagrangian.model_fields}) if mechanics else None
+        )
+        return cls(equations=equations, mechanics=lagrangian).mapped(lambda expression, _: to_tree(expression))
+
+    def mapped(self, change: Callable[[Any, str], Any]) -> "Form":
+        """With `change(tree, place)` in place of each tree. Both halves of the mass matrix share their places."""
+        equations = {name: change(tree, name) for name, tree in self.equations.items()}
+        if not (old := self.mechanics):
+            return Form(equations=equations)
+        mass = [
+            [change(tree, f"M{min(i, j)}{max(i, j)}") for j, tree in enumerate(row, 1)]
+            for i, row in enumerate(old.mass, 1)
+        ]
+        forces = [change(tree, f"Q{joint}") for joint, tree in enumerate(old.forces, 1)]
+        return Form(
+            equations=equations, mechanics=old.replace(mass=mass, potential=change(old.potential, "V"), forces=forces)
+        )
+
+    def require_size(self) -> None:
+        trees: list[Any] = []
+        self.mapped(lambda tree, _: trees.append(tree))
+        require_size(trees)
+
+    def in_sympy(self, names: Mapping[str, sympy.Expr]) -> tuple[dict[str, sympy.Expr], Mechanics | None]:
+        """The explicit rates and the mechanics, with each name replaced by its symbol or number."""
+        self.require_size()
+        written = self.mapped(lambda tree, _: from_trees([tree], names)[0])
+        return written.equations, Mechanics(**dict(written.mechanics)) if written.mechanics else None
+
+    def parametrised(self, variables: Collection[str], unnamed: Collection[str] | None = None) -> tuple["Form", dict]:
+        """The form with its constants named for their place and term, as `omega__sin_theta`, and what each replaced.
+
+        The constants are the symbols in `unnamed` or, without those, the numbers. Exponents, ±1 and whole numbers
+        within a function are structure, and stay. An argument or a denominator that recurs shares its constants.
+        """
+        self.require_size()
+        replaced: dict[str, Any] = {}
+        copies: Counter[str] = Counter()
+        shared: dict[str, Any] = {}
+
+        def is_constant(tree: Any, is_argument: bool) -> bool:
+            if unnamed is not None:
+                return isinstance(tree, str) and tree in unnamed
+            return _is_number(tree) and (isinstance(tree, float) or not (is_argument or tree in (-1, 0, 1)))
+
+        def named(constant: Any, place: str, term: list[Any]) -> str:
+            stem = name = re.sub(r"\W+", "_", f"{place}__{'_'.join(words(term)[:MOST_WORDS]) or 1}")
+            while name in replaced or name in variables:
+                copies[stem] += 1
+                name = f"{stem}__{copies[stem] + 1}"
+            replaced[name] = constant
+            return name
+
+        def words(trees: list[Any]) -> list[str]:
+            found = []
+            for tree in trees:
+                match tree:
+                    case ["Pow", base, int(power)] if power > 0:
+                        found += [*words([base]), str(power)]
+                    case [str(name), *operands]:
+                        found += [name] * (name in FUNCTIONS) + words(operands)
+                    case str() if tree in variables:
+                        found.append(tree)
+            return found
+
+        def once(key: Any, make: Callable[..., Any], *arguments: Any) -> Any:
+            if repr(key) not in shared:
+                shared[repr(key)] = make(*arguments)
+            return shared[repr(key)]
+
+        def lift(tree: Any, place: str, is_argument: bool = False, term: list[Any] | None = None) -> Any:
+            if is_constant(tree, is_argument):
+                return once(tree, named, tree, place, term or []) if unnamed else named(tree, place, term or [])
+            match tree:
+                case ["Pow", base, power]:
+                    inside = f"{place}__{'denominator' if power == -1 else 'base'}"
+                    return ["Pow", once(tree, lift, base, inside, is_argument), power]
+                case ["Add" | "Mul" as name, *operands]:
+                    return [name, *(lift(each, place, is_argument, operands * (name == "Mul")) for each in operands)]
+                case [str(name), *operands] if name in FUNCTIONS:
+                    return [name, *(once([each], lift, each, f"{place}__inside_{name}", True) for each in operands)]
+            return tree
+
+        return self.mapped(lambda tree, place: once((place, tree), lift, tree, place)), replaced
+
+
+def _is_number(tree: Any) -> bool:
+    return isinstance(tree, int | float) or (isinstance(tree, list) and tree[:1] == ["Rational"])
