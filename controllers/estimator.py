@@ -12,9 +12,9 @@ import numpy as np
 from eqlctl.controllers.algebra import symmetric, wrapped
 from eqlctl.controllers.task import Task
 from eqlctl.data.signals import Sensors
+from eqlctl.data.trial import MAX_DELAY_STEPS
 from eqlctl.errors import EqlctlError, require_known
 from eqlctl.model.buffered import dense_function
-from eqlctl.model.model import MAX_DELAY_STEPS
 
 MODEL_ERROR = 0.012  # of a state's size, per radian of the fastest motion
 OFFSET_RADIANS = 6.0  # of the fastest motion: the time over which an offset is learned

@@ -20,12 +20,13 @@ if TYPE_CHECKING:
     from eqlctl.data.storage import load_trials, save_trials
     from eqlctl.data.trial import Trial
     from eqlctl.envs.model_env import ModelEnv, ModelVectorEnv
-    from eqlctl.learn.dynamics import identify
-    from eqlctl.learn.eql.learner import EQL
-    from eqlctl.learn.eql.regressor import EQLRegressor
-    from eqlctl.learn.lstm.learner import LSTM
-    from eqlctl.learn.lstm.regressor import LSTMRegressor
+    from eqlctl.learn.identify import identify
+    from eqlctl.learn.propose.eql.proposer import EQL
+    from eqlctl.learn.propose.lstm.proposer import LSTM
+    from eqlctl.learn.propose.protocol import Proposer
     from eqlctl.model.model import Model, load
+    from eqlctl.regress.eql import EQLRegressor
+    from eqlctl.regress.lstm import LSTMRegressor
 
 __all__ = [
     "EQL",
@@ -37,6 +38,7 @@ __all__ = [
     "Model",
     "ModelEnv",
     "ModelVectorEnv",
+    "Proposer",
     "RandomShooting",
     "Signals",
     "Trial",
@@ -55,16 +57,17 @@ _HOMES = {
     "ModelEnv": "envs.model_env",
     "export_c": "controllers.c_export",
     "RandomShooting": "controllers.shooting",
-    "LSTMRegressor": "learn.lstm.regressor",
-    "LSTM": "learn.lstm.learner",
-    "EQL": "learn.eql.learner",
-    "EQLRegressor": "learn.eql.regressor",
+    "LSTMRegressor": "regress.lstm",
+    "LSTM": "learn.propose.lstm.proposer",
+    "EQL": "learn.propose.eql.proposer",
+    "EQLRegressor": "regress.eql",
     "MPC": "controllers.mpc",
     "Model": "model.model",
+    "Proposer": "learn.propose.protocol",
     "Signals": "data.signals",
     "Trial": "data.trial",
     "collect": "data.collection",
-    "identify": "learn.dynamics",
+    "identify": "learn.identify",
     "load": "model.model",
     "load_trials": "data.storage",
     "save_trials": "data.storage",

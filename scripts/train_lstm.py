@@ -6,8 +6,8 @@ from pathlib import Path
 
 from joblib import Parallel, delayed
 
-from eqlctl.learn.lstm.training import STEPS, pretrain
-from eqlctl.learn.threads import one_quiet_thread
+from eqlctl.learn.budget import one_quiet_thread
+from eqlctl.learn.propose.lstm.training import STEPS, pretrain
 
 
 def train_one(name: str, folder: Path, seed: int, share: float) -> None:
@@ -18,7 +18,7 @@ def train_one(name: str, folder: Path, seed: int, share: float) -> None:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--out", type=Path, required=True, help="the package reads eqlctl/learn/lstm/weights")
+    parser.add_argument("--out", type=Path, required=True, help="the package reads eqlctl/learn/propose/lstm/weights")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--only", nargs="+", choices=list(STEPS), default=list(STEPS))
     parser.add_argument("--share", type=float, default=1.0, help="of the usual number of steps")

@@ -43,6 +43,7 @@ def fit(
     degrees: Degrees = None,
     method: options.Method = "eql",
     seed: options.Seed = 0,
+    max_seconds: Annotated[float | None, typer.Option(help="Give the best model found by about then.")] = None,
     report: Annotated[Path | None, typer.Option(help="The HTML report. [default: beside the model]")] = None,
 ) -> None:
     """Learn the equations from logs or saved trials."""
@@ -53,7 +54,7 @@ def fit(
     if not time and (states or inputs or angles or order != 1 or degrees is not None):
         raise EqlctlError("options that describe a log's columns need --time; a trials file describes itself")
     trials = _read(data, time, options.names(states), options.names(inputs), options.names(angles), order, degrees)
-    model = eqlctl.identify(trials, method=method, seed=seed)
+    model = eqlctl.identify(trials, method=method, seed=seed, max_seconds=max_seconds)
     print(model)
     model.save(out)
     write_report(report, model, trials)

@@ -9,6 +9,8 @@ from eqlctl.arrays import Array
 from eqlctl.data.signals import Signals
 from eqlctl.errors import EqlctlError, listing
 
+MAX_DELAY_STEPS = 100
+
 
 @dataclass(frozen=True, eq=False)
 class Trial:

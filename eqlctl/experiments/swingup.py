@@ -16,8 +16,8 @@ from eqlctl.envs.plant import Plant
 from eqlctl.errors import EqlctlError, require_known
 from eqlctl.experiments.control import ANGLE_TOLERANCE, Outcome, control
 from eqlctl.experiments.making import make_env
-from eqlctl.learn.dynamics import identify
-from eqlctl.learn.methods import learner_for
+from eqlctl.learn.identify import identify
+from eqlctl.learn.propose.methods import proposer_for
 from eqlctl.model.model import Model
 
 log = logging.getLogger("eqlctl")
@@ -60,7 +60,7 @@ def stage(name: str, message: str, record: dict[str, float]) -> Iterator[None]:
 def swing_up(job: SwingUp, out: Path | None = None) -> Result:
     """With `out`, the trials and the model are each saved there as soon as they exist."""
     times: dict[str, float] = {}
-    learner = learner_for(job.method)
+    proposer = proposer_for(job.method)
     with make_env(job.env, job.env_arguments) as env:
         plant = env.unwrapped
         with stage("collect", f"Collecting {job.trials} random trials of {job.seconds:g} s", times):
@@ -90,7 +90,7 @@ def swing_up(job: SwingUp, out: Path | None = None) -> Result:
             raise EqlctlError("the env has no angle to swing up; declare one with --angles, or give --target")
         require_known(target, signals.states, "state in target")
         with stage("identify", "Learning the equations", times):
-            model = identify(trials, method=learner, seed=job.seed)
+            model = identify(trials, method=proposer, seed=job.seed)
             if out:
                 model.save(out / "model.json")
         with stage("control", "Swinging up", times):

@@ -57,7 +57,8 @@ def reading(path: PathLike) -> Iterator[SavedModel]:
 def _from_format_1(fields: dict[str, Any]) -> SavedModel:
     """Format 1 held numbers in its equations, and their standard errors in the record, but no correlations."""
     form = Form(equations=fields.pop("equations", None), mechanics=fields.pop("mechanics", None))
-    saved = SavedModel(**fields | {"form": form, "estimates": Estimates(values={})})
+    fields |= {"form": form, "estimates": Estimates(values={})}
+    saved = SavedModel(**fields)
     form.in_sympy(symbols_of(saved.signals.variables))  # a damaged tree is refused before it is walked
     form, values = form.parametrised(saved.signals.variables)
     estimates = Estimates(values=values)

@@ -27,7 +27,7 @@ class Estimates(Schema):
 
     @classmethod
     def fitted(cls, values: Mapping[str, float], covariance: Array) -> Self:
-        return cls(values=values, covariance=[row[: k + 1] for k, row in enumerate(covariance.tolist())])
+        return cls(values=dict(values), covariance=tuple(row[: k + 1] for k, row in enumerate(covariance.tolist())))
 
     @model_validator(mode="after")
     def _check(self) -> Self:

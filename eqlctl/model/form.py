@@ -39,7 +39,7 @@ class Form(Schema):
         lagrangian = (
             Lagrangian(**{name: getattr(mechanics, name) for name in Lagrangian.model_fields}) if mechanics else None
         )
-        return cls(equations=equations, mechanics=lagrangian).mapped(lambda expression, _: to_tree(expression))
+        return cls(equations=dict(equations), mechanics=lagrangian).mapped(lambda expression, _: to_tree(expression))
 
     def mapped(self, change: Callable[[Any, str], Any]) -> "Form":
         """With `change(tree, place)` in place of each tree. Both halves of the mass matrix share their places."""

@@ -1,6 +1,6 @@
 """Equations of motion, with everything needed to step and control them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from eqlctl.arrays import Array
 from eqlctl.data.signals import Signals, as_names
-from eqlctl.data.trial import Trial, as_trials, may_be_smooth
+from eqlctl.data.trial import MAX_DELAY_STEPS, Trial, as_trials, may_be_smooth
 from eqlctl.errors import EqlctlError, listing, require_positive
 from eqlctl.files import PathLike
 from eqlctl.model import display
@@ -27,7 +27,6 @@ from eqlctl.model.score import Score, score_predictions
 from eqlctl.model.stepping import Stepping
 from eqlctl.model.trees import symbols_of
 
-MAX_DELAY_STEPS = 100
 DIVERGED = 1e12
 
 
@@ -119,6 +118,12 @@ class Model:
         return replace(
             self, estimates=estimates, record=self.record.overridden(values) if self.record and values else self.record
         )
+
+    def refit(self, trials: Trial | Sequence[Trial], *, max_seconds: float | None = None) -> "Model":
+        """A new model with the same terms and delay, whose parameters, covariance and verdict are from `trials`."""
+        from eqlctl.learn.identify import refit
+
+        return refit(self, trials, max_seconds=max_seconds)
 
     @property
     def states(self) -> tuple[str, ...]:
@@ -275,7 +280,7 @@ class Model:
         with np.errstate(all="ignore"):
             return self.stepping.advance(lambda state: self._derivative(state, u), x, seconds, self.is_position)
 
-    def in_my_order(self, trials: Trial | Sequence[Trial]) -> list[Trial]:
+    def in_my_order(self, trials: Trial | Iterable[Trial]) -> list[Trial]:
         """The trials with exactly this model's columns, matched by name."""
         trials = as_trials(trials)
         theirs = trials[0].signals

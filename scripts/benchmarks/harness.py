@@ -22,6 +22,7 @@ def main(
     parts: Mapping[str, tuple[Callable[..., Mapping[str, Any]], Sequence[Row]]],
     alone: Sequence[str] = (),
     needs_data: bool = False,
+    show: Callable[[str, list[Row]], None] | None = None,
 ) -> None:
     """Run each part's function on its cells. The parts named in `alone` measure time, so they use one worker."""
     parser = argparse.ArgumentParser(description=description)
@@ -35,7 +36,9 @@ def main(
         journal = arguments.out / f"{name}.jsonl" if arguments.out else None
         function, cells = parts[name]
         function = partial(function, arguments.data) if needs_data else function
-        report(name, run_grid(function, cells, workers=1 if name in alone else arguments.workers, journal=journal))
+        (show or report)(
+            name, run_grid(function, cells, workers=1 if name in alone else arguments.workers, journal=journal)
+        )
 
 
 def report(title: str, rows: list[Row]) -> None:

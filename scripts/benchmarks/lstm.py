@@ -14,14 +14,14 @@ from swingup import learn_and_swing
 
 import eqlctl
 from eqlctl.experiments.grid import grid
-from eqlctl.learn.formula import Monomial, Term, times
-from eqlctl.learn.lstm.expressions import ranked_expressions
-from eqlctl.learn.lstm.grammar import GRID, evaluate, random_tree, skeleton_of
-from eqlctl.learn.lstm.matching import MAX_DEGREE, Matcher
-from eqlctl.learn.lstm.synthetic import random_factor_count, random_system
-from eqlctl.learn.lstm.training import pretrained, untrained
-from eqlctl.learn.search import Effort, search
-from eqlctl.learn.values import Columns
+from eqlctl.learn.expression.columns import Columns
+from eqlctl.learn.expression.terms import Monomial, Term, times
+from eqlctl.learn.propose.lstm.decoding import ranked_curves
+from eqlctl.learn.propose.lstm.grammar import GRID, evaluate, random_tree, skeleton_of
+from eqlctl.learn.propose.lstm.matching import MAX_DEGREE, Matcher
+from eqlctl.learn.propose.lstm.synthetic import random_factor_count, random_system
+from eqlctl.learn.propose.lstm.training import pretrained, untrained
+from eqlctl.learn.search.descent import Effort, search
 
 
 class Untrained(eqlctl.LSTM):
@@ -54,8 +54,8 @@ def exact_match(depth: int, seed: int, count: int = 1000) -> dict[str, Any]:
     for tree in trees:
         y = evaluate(tree, GRID) + 0 * GRID
         with np.errstate(all="ignore"):
-            best = ranked_expressions(decoder, GRID, y, 10, rng, may_rescale=False)[0]
-        hits["ranked"] += best.curve.skeleton == skeleton_of(tree)
+            best = ranked_curves(decoder, GRID, y, 10, rng, may_rescale=False)[0][1]
+        hits["ranked"] += best.skeleton == skeleton_of(tree)
         hits["first"] += decoder.beam(y, 1, rescaled=False)[0] == skeleton_of(tree)
     commonest = Counter(map(skeleton_of, trees)).most_common(1)[0][1]
     return {
@@ -74,10 +74,12 @@ def extrapolation(noise: float, seed: int, count: int = 500) -> dict[str, Any]:
         if skeleton_of(tree) != ("c",):
             y, truth = evaluate(tree, GRID), evaluate(tree, wide)
             with np.errstate(all="ignore"):
-                best = ranked_expressions(
+                best = ranked_curves(
                     pretrained("curves"), GRID, rng.normal(y, noise * y.std()), 10, rng, may_rescale=False
-                )[0]
-                scores.append(1 - np.mean((best(wide) - truth) ** 2) / truth.var())
+                )[0][1]
+                scores.append(
+                    1 - np.mean((Columns(best.formula, wide[None]).predictions[0] - truth) ** 2) / truth.var()
+                )
     return {"R² > 0.999 %": 100 * np.mean(np.array(scores) > 0.999)}
 
 
@@ -95,13 +97,13 @@ def worth(seed: int) -> dict[str, Any]:
     """One fresh synthetic system, at 4 proposals a step. A fit is right if within 2% on fresh rows."""
     rng = np.random.default_rng([seed, 1, 1])
     vocabulary, truth, whole = random_system(random_factor_count(rng), 1000, rng)
-    problem = type(whole)(whole.points[:, :500], whole.targets[:, :500], whole.probes, evidence=150.0, precision=1e-3)
+    problem = replace(whole, points=whole.points[:, :500], targets=whole.targets[:, :500])
     expected, result = Columns(truth, whole.points[:, 500:]).predictions, {}
     for name, kind in (("pretrained", eqlctl.LSTM), ("correlation beam", CorrelationBeam), ("untrained", Untrained)):
         with np.errstate(all="ignore"):
             effort = replace(Effort(), expansions=20, patience=3)
-            best = search(problem, [truth.with_blank_outputs()], kind(proposals=4).propose, vocabulary, effort)[0]
-            miss = Columns(best.fit.formula, whole.points[:, 500:]).predictions - expected
+            best = search(problem, [truth.with_outputs([0])], kind(proposals=4).propose_terms, vocabulary, effort)[0]
+            miss = Columns(best.formula, whole.points[:, 500:]).predictions - expected
         result[name] = bool(np.sqrt(np.mean(miss**2)) < 0.02 * expected.std())
     return result
 

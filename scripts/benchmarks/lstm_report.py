@@ -13,8 +13,8 @@ import torch
 from torch import Tensor, nn
 
 from eqlctl.experiments.grid import grid
-from eqlctl.learn.lstm.constants import fit_curve
-from eqlctl.learn.lstm.grammar import ARITY, GRID, TOKENS, Skeleton, Tree, evaluate, random_tree, skeleton_of
+from eqlctl.learn.propose.lstm.constants import fit_curve
+from eqlctl.learn.propose.lstm.grammar import ARITY, GRID, TOKENS, Skeleton, Tree, evaluate, random_tree, skeleton_of
 
 WORDS = ("end", *TOKENS, "(", ")")
 EXAMPLES, TESTED, HIDDEN, EPOCHS, BATCH = 1500, 75, 40, 300, 128

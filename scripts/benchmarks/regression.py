@@ -13,17 +13,18 @@ import peers
 
 import eqlctl
 from eqlctl.experiments.grid import grid
-from eqlctl.learn.estimator import SymbolicRegressor
-from eqlctl.learn.learner import Suggestions
-from eqlctl.learn.tables import regress
+from eqlctl.learn.propose.protocol import Proposal
+from eqlctl.regress.equations import written
+from eqlctl.regress.estimator import SymbolicRegressor
+from eqlctl.regress.tables import Regression
 
 EASY = ["division", "F-1", "F-2", "F-3"]
 HARD = ["F-4", "cart", "arm"]
 
 
 class NoNetwork(eqlctl.EQL):
-    def suggest(self, lesson: Any, round_number: int, rng: Any) -> Suggestions:
-        return Suggestions()
+    def propose_units(self, request: Any, round_number: int, rng: Any) -> Proposal:
+        return Proposal()
 
 
 class SparseFitAlone(SymbolicRegressor):
@@ -33,7 +34,8 @@ class SparseFitAlone(SymbolicRegressor):
         self.budget, self.random_state = 1e-3, random_state
 
     def _learn(self, data: Any, names: Any, outputs: Any, rng: Any) -> Any:
-        return regress(data, NoNetwork(), names, outputs, self.budget, rng)
+        regression = Regression(data, NoNetwork(), self.budget, rng)
+        return [written(data, *regression.learn(row), names, outputs)[0] for row in range(len(outputs))]
 
 
 def fitted(regressor: Any, data: formulas.Data) -> tuple[float, float]:

@@ -8,10 +8,10 @@ import pytest
 import torch
 
 import eqlctl
-from eqlctl.learn.lstm import training
-from eqlctl.learn.lstm.expressions import ranked_expressions
-from eqlctl.learn.lstm.grammar import GRID, MAX_TOKENS, evaluate, is_complete, random_tree, skeleton_of
-from eqlctl.learn.values import Symbols
+from eqlctl.learn.expression.columns import Symbols
+from eqlctl.learn.propose.lstm import training
+from eqlctl.learn.propose.lstm.decoding import ranked_curves
+from eqlctl.learn.propose.lstm.grammar import GRID, MAX_TOKENS, evaluate, is_complete, random_tree, skeleton_of
 from eqlctl.model.printing import show
 
 
@@ -27,13 +27,13 @@ def test_every_output_parses_even_untrained():
 
 
 def test_shipped_weights_are_small_and_decode_fresh_trees():
-    assert sum(len(file.read_bytes()) for file in (files("eqlctl.learn.lstm") / "weights").iterdir()) < 5e6
+    assert sum(len(file.read_bytes()) for file in (files("eqlctl.learn.propose.lstm") / "weights").iterdir()) < 5e6
     generator, rng, hits = random.Random(0), np.random.default_rng(0), 0
     for tree in (random_tree(3, generator) for _ in range(50)):
         y = evaluate(tree, GRID) + 0 * GRID
         with np.errstate(all="ignore"):
-            best = ranked_expressions(training.pretrained("curves"), GRID, y, 10, rng, may_rescale=False)[0]
-        hits += best.curve.skeleton == skeleton_of(tree)
+            best = ranked_curves(training.pretrained("curves"), GRID, y, 10, rng, may_rescale=False)[0][1]
+        hits += best.skeleton == skeleton_of(tree)
     assert hits >= 44
 
 
@@ -60,13 +60,13 @@ def test_every_term_was_decoded_and_no_network_is_trained(trials, env, monkeypat
     decoded = set()
 
     class Watched(eqlctl.LSTM):
-        def propose(self, fit, vocabulary):
-            proposals = super().propose(fit, vocabulary)
+        def propose_terms(self, fit, vocabulary):
+            proposals = super().propose_terms(fit, vocabulary)
             symbols = Symbols(fit.formula, trials[0].signals.variables)
             decoded.update(show(symbols.monomial(m)) for monomials in proposals.values() for m in monomials)
             return proposals
 
-    monkeypatch.setattr("eqlctl.learn.eql.ensemble.train", None)
+    monkeypatch.setattr("eqlctl.learn.propose.eql.ensemble.train", None)
     before = torch.get_rng_state()
     model = eqlctl.identify(trials, method=Watched())
     assert measures.has_true_terms(model, measures.true_model(env))

@@ -3,10 +3,13 @@ import pytest
 import sympy
 import torch
 
-from eqlctl.learn.eql.network import Shape, backward, forward, initial_weights, with_ones
-from eqlctl.learn.eql.readout import to_sympy
-from eqlctl.learn.eql.training import Recipe, Sample, threshold_at, train
-from eqlctl.learn.tables import select
+from eqlctl.learn.expression.columns import Symbols
+from eqlctl.learn.expression.terms import variable
+from eqlctl.learn.propose.eql.ensemble import Scaling
+from eqlctl.learn.propose.eql.network import Shape, backward, forward, initial_weights, with_ones
+from eqlctl.learn.propose.eql.readout import as_formula
+from eqlctl.learn.propose.eql.training import Recipe, Sample, threshold_at, train
+from eqlctl.regress.equations import select
 
 POINTS = np.random.default_rng(0).uniform(-1, 1, (2, 200))
 DATA = Sample(with_ones(POINTS), torch.tensor(np.sin(2 * POINTS[:1]) / (1 + POINTS[1] ** 2), dtype=torch.float32))
@@ -28,7 +31,9 @@ def test_read_out_equals_the_network():
     shape = Shape(inputs=2, outputs=2, depth=2, units=2)
     layers = shape.split(initial_weights(shape, 1, np.random.default_rng(0)))
     symbols = sympy.symbols("a b")
-    written = sympy.lambdify(symbols, to_sympy([layer[0].numpy() for layer in layers], symbols))
+    inputs, outputs = [{(variable(column),): 1.0} for column in range(2)], Scaling(np.zeros(2), np.ones(2))
+    formula = as_formula([layer[0].numpy() for layer in layers], inputs, outputs)
+    written = sympy.lambdify(symbols, Symbols(formula, "ab").outputs())
     np.testing.assert_allclose(written(*POINTS), forward(layers, DATA.x).output[0], atol=1e-5)
 
 

@@ -1,0 +1,84 @@
+"""What a formula costs: the gain in fit, in χ² units, that it needs before it is believed."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from eqlctl.arrays import Array
+from eqlctl.learn.expression.columns import Columns
+from eqlctl.learn.expression.formula import Formula
+from eqlctl.learn.expression.terms import Monomial, Term, variable
+from eqlctl.model.factors import FACTOR_COST, FAMILIES, KINDS
+
+TERM_COST, UNIT_COST = 7.0, 2.0  # with its factors' costs, about what the luckiest wrong term gains by chance
+NEARBY, NEARBY_POLE_COST = (
+    0.1,
+    25.0,
+)  # a divisor that falls to that share of its mean is more often a stand-in than physics
+UNUSUAL_FORCE_COST = 15.0  # most machines are linear in their inputs, and a joint's forces add
+READABLE_TERMS, UNREADABLE_COST = 7, 60.0  # an approximation is only of use if it is short
+STAND_IN_COST = 25.0  # where the truth is out of reach, a sinusoid or a denominator can mimic some of anything
+DEGREE_COST = 3.0  # so can long products: times the square of the factors beyond the first
+INSIDE_PROBES, AROUND_PROBES = 256, 512
+
+
+@cache
+def term_cost(monomial: Monomial) -> float:
+    return TERM_COST + sum(FACTOR_COST if f.kind == "variable" else KINDS[f.kind].cost for f in monomial)
+
+
+def size_of(formula: Formula) -> float:
+    fitted_units = {slot.key for slot, _ in formula.terms if slot.role == "argument"}
+    return sum(term_cost(monomial) for _, monomial in formula.terms) + UNIT_COST * len(fitted_units)
+
+
+@dataclass(frozen=True, eq=False)
+class Prior:
+    """Attributes:
+    inside, around: points at which divisors are checked: the data with each angle anywhere, and twice as wide.
+    is_approximation: whether each rate should be short enough to read.
+    """
+
+    inside: Array
+    around: Array
+    inputs: frozenset
+    is_approximation: bool = False
+
+    @classmethod
+    def of(cls, points: Array, angles: Sequence[int] = (), inputs: Sequence[int] = ()) -> "Prior":
+        rng, angles = np.random.default_rng(0), list(angles)
+        inside = points[:, rng.integers(points.shape[1], size=INSIDE_PROBES)]
+        inside[angles] = rng.uniform(-np.pi, np.pi, inside[angles].shape)
+        low, high = points.min(axis=1, keepdims=True), points.max(axis=1, keepdims=True)
+        around = (low + high) / 2 + (high - low) * rng.uniform(-1, 1, (len(points), AROUND_PROBES))
+        around[angles] = rng.uniform(-np.pi, np.pi, around[angles].shape)
+        return cls(inside, around, frozenset(map(variable, inputs)))
+
+    def admits(self, formula: Formula) -> bool:
+        return Columns(formula, self.inside).clears_poles()
+
+    def cost(self, formula: Formula) -> float:
+        lengths = Counter(slot.key for slot, _ in formula.terms if slot.role in ("numerator", "denominator"))
+        excess = self.is_approximation * sum(max(0, length - READABLE_TERMS) for length in lengths.values())
+        has_pole = not Columns(formula, self.around).clears_poles(NEARBY)
+        return (
+            size_of(formula)
+            + sum(map(self.extra, formula.terms))
+            + NEARBY_POLE_COST * has_pole
+            + UNREADABLE_COST * excess
+        )
+
+    def extra(self, term: Term) -> float:
+        """The cost, beyond its size, of a curved input, a joint force that is a product, or a likely stand-in."""
+        slot, monomial = term
+        is_curved = sum(factor in self.inputs for factor in monomial) > (slot.role in ("numerator", "force"))
+        is_friction = len(monomial) == 3 and monomial[1:] == (variable(slot.key),) * 2
+        is_mixed = slot.role == "force" and len(monomial) > 1 and not is_friction
+        learned = [factor for factor in monomial if factor.key >= len(self.inside)]
+        is_flexible = slot.role == "denominator" or any(factor.kind in FAMILIES["sinusoid"] for factor in learned)
+        degree = (len(learned) + sum(factor.kind == "variable" for factor in monomial)) * (slot.role == "numerator")
+        stand_in = STAND_IN_COST * is_flexible + DEGREE_COST * max(0, degree - 1) ** 2
+        return UNUSUAL_FORCE_COST * (is_curved + 2 * is_mixed) + self.is_approximation * stand_in

@@ -1,0 +1,62 @@
+"""Which factors a search may use, and in which products."""
+
+from collections.abc import Iterable
+from itertools import pairwise
+
+from eqlctl.learn.expression.formula import Formula
+from eqlctl.learn.expression.terms import Factor, Monomial, Polynomial, Slot, argument, units_in, variable
+from eqlctl.model.factors import FAMILIES, KINDS
+
+
+class Vocabulary:
+    """The factors that a search may use. The unit of an angle has the key of the angle's column.
+
+    Args:
+        plain: columns that may be factors themselves.
+        angles: columns that appear only through their own sin and cos.
+
+    Attributes:
+        blank: the units that every search has to hand. families: that of each learned unit.
+        sharpest: for some units, the largest deviation of the argument that the data could resolve.
+    """
+
+    def __init__(self, width: int, plain: Iterable[int], angles: Iterable[int] = ()) -> None:
+        self.width, self.plain, self.angles = width, list(plain), list(angles)
+        self.factors = [variable(column) for column in self.plain]
+        self.factors += [Factor(kind, column) for column in self.angles for kind in FAMILIES["sinusoid"]]
+        self.blank = Formula(origins=dict.fromkeys(self.angles, "declared angle")).pinned(
+            {(argument(column), (variable(column),)): 1.0 for column in self.angles}
+        )
+        self.families: dict[int, str] = {}
+        self.sharpest: dict[int, float] = {}
+
+    def new_unit(self, family: str = "sinusoid") -> int:
+        self.families[unit := self.width + len(self.families)] = family
+        return unit
+
+    def add_rate(self, column: int, deviation: float, resolution: float) -> None:
+        """Add a unit of each kind that starts on a rate, such as the smooth sign of dry friction."""
+        for kind in KINDS.values():
+            if kind.start:
+                unit = self.new_unit(kind.family)
+                self.sharpest[unit] = max(kind.start, deviation / resolution)
+                polynomial: Polynomial = {(variable(column),): kind.start / deviation}
+                self.blank = self.blank.with_unit(unit, polynomial, f"{kind.family} of a rate")
+
+    def is_sinusoid(self, unit: int) -> bool:
+        """Whether `unit` is a learned one."""
+        return self.families.get(unit) == "sinusoid"
+
+    def factors_of(self, units: Iterable[int]) -> list[Factor]:
+        """The factors that learned units add."""
+        return [Factor(kind, unit) for unit in units if unit in self.families for kind in FAMILIES[self.families[unit]]]
+
+    def allows(self, slot: Slot, monomial: Monomial) -> bool:
+        """An angle's sin² is always written as 1 - cos², and its sin and cos are never inside a unit."""
+        if slot.role == "argument" and any(unit < self.width for unit in units_in([monomial])):
+            return False
+        if sum(f.kind != "variable" and KINDS[f.kind].is_lone for f in monomial) > (
+            slot.role in ("numerator", "force")
+        ):
+            return False
+        return not any(a == b and a.kind == "sin" and a.key < self.width for a, b in pairwise(monomial))

@@ -1,0 +1,50 @@
+"""From trials to a `Model`: prepare, propose and search, fit, judge."""
+
+from collections.abc import Iterable
+
+from eqlctl.data.trial import Trial, as_trials
+from eqlctl.errors import require_positive, require_whole
+from eqlctl.learn.budget import Budget, log, one_quiet_thread
+from eqlctl.learn.judge.record import learned_model, refitted_model
+from eqlctl.learn.judge.verdict import judge
+from eqlctl.learn.prepare.dataset import prepare
+from eqlctl.learn.propose.methods import proposer_for
+from eqlctl.learn.propose.protocol import Proposer
+from eqlctl.learn.search.given import fit_given
+from eqlctl.learn.search.selection import select
+from eqlctl.model.model import Model
+
+WORK = 2e10  # about half a minute of one core
+SEARCH_SHARE = 0.85  # of `max_seconds`; the rest is for the last fit and the verdict
+
+
+def identify(
+    trials: Trial | Iterable[Trial], *, method: str | Proposer = "eql", seed: int = 0, max_seconds: float | None = None
+) -> Model:
+    """Learn the equations of motion behind `trials`. `model.record.verdict` says how far to trust them.
+
+    Args:
+        method: "eql", "lstm", a configured one such as `EQL(training=2)`, or your own `Proposer`.
+        max_seconds: return the best model found by about then. Without it the work is bounded, and the result
+            does not depend on the clock.
+    """
+    require_whole(0, seed=seed)
+    trials, proposer, budget = as_trials(trials), proposer_for(method), _budget(max_seconds)
+    with one_quiet_thread():
+        with budget.share(SEARCH_SHARE, "Searching for terms"):
+            first, (chosen, *others) = select(prepare(trials), proposer, budget, seed)
+        log.info("Judging the result")
+        return learned_model(judge(chosen, others), first, proposer.name)
+
+
+def refit(model: Model, trials: Trial | Iterable[Trial], *, max_seconds: float | None = None) -> Model:
+    """See `Model.refit`."""
+    trials, budget = model.in_my_order(trials), _budget(max_seconds)
+    with one_quiet_thread():
+        return refitted_model(judge(fit_given(model, prepare(trials, model.delay), budget), []), model)
+
+
+def _budget(max_seconds: float | None) -> Budget:
+    if max_seconds is not None:
+        require_positive(max_seconds=max_seconds)
+    return Budget(WORK, max_seconds)

@@ -1,0 +1,1 @@
+"""What may be promised of a fitted formula."""

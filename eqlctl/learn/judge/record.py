@@ -1,0 +1,100 @@
+"""The model that a fit stands for, with the evidence behind it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from eqlctl.learn.expression.forms import QUOTIENT
+from eqlctl.learn.judge.verdict import Judgement
+from eqlctl.learn.judge.writing import constants_of, factor_origins, form_of, front_of
+from eqlctl.learn.search.rounds import WeakSearch
+from eqlctl.model.estimates import Estimates
+from eqlctl.model.form import Form
+from eqlctl.model.model import Model
+from eqlctl.model.record import Constant, Record
+
+
+def learned_model(judgement: Judgement, first: WeakSearch, method: str) -> Model:
+    fit, dataset = judgement.fit, judgement.fit.problem.dataset
+    names, (form, keys) = dataset.data.signals.variables, form_of(fit)
+    fronts = (
+        {f"{names[each.output]}'": each.front for each in first.outputs}
+        if fit.formula.form is QUOTIENT
+        else {"mechanism": first.mechanisms}
+    )
+    front = [
+        candidate
+        for output, fits in fronts.items()
+        for candidate in front_of(output, fits, first.weak.problem(fits[0].formula.outputs, dataset.held_out), names)
+    ]
+    constants = [
+        each.replace(name=key) for each, key in zip(constants_of(fit, names, [f"{name}'" for name in names]), keys)
+    ]
+    trained = form_of(judgement.trained)
+    return _model(
+        judgement, form, trained, constants, method=method, factors=factor_origins(fit.formula, names), front=front
+    )
+
+
+def refitted_model(judgement: Judgement, model: Model) -> Model:
+    described = {each.name: each for each in model.record.constants} if model.record else {}
+    constants = [
+        described.get(name) or Constant(name=name, place="parameter", term=name, value=0, standard_error=0)
+        for name in model.parameters
+    ]
+    return _model(
+        judgement, model.form, (model.form, list(model.parameters)), constants, method="refit", factors={}, front=()
+    )
+
+
+def _model(
+    judgement: Judgement, form: Form, trained: tuple[Form, list[str]], constants: Sequence[Constant], **provenance: Any
+) -> Model:
+    dataset, data = judgement.fit.problem.dataset, judgement.fit.problem.dataset.data
+    stepping, estimates = (
+        dataset.motion.stepping,
+        Estimates.fitted(
+            dict(zip((each.name for each in constants), judgement.fit.formula.constants)), judgement.covariance
+        ),
+    )
+    unseeing = Model(
+        data.signals,
+        trained[0],
+        Estimates(values=dict(zip(trained[1], judgement.trained.formula.constants))),
+        data.dt,
+        stepping,
+    )
+    record = Record(
+        verdict=judgement.verdict,
+        held_out=unseeing.score(data.trials(dataset.held_out), horizon=dataset.horizon * data.dt),
+        ranges=judgement.ranges,
+        start=dict(zip(data.signals.states, data.states[0].tolist())),
+        constants=tuple(
+            each.replace(value=estimates.values[each.name], standard_error=error)
+            for each, error in zip(constants, estimates.errors.values())
+        ),
+        notes=tuple(_notes(judgement)),
+        smooth_inputs=data.is_smooth,
+        confounded=judgement.confounded,
+        **provenance,
+    )
+    stepping = stepping.replace(substeps=-(-stepping.substeps // data.stride))
+    return Model(data.signals, form, estimates, data.logged_dt, stepping, float(f"{data.delay:.6g}"), record)
+
+
+def _notes(judgement: Judgement) -> list[str]:
+    dataset, budget = judgement.fit.problem.dataset, judgement.fit.problem.budget
+    data, notes = dataset.data, list(dataset.notes)
+    if count := int((dataset.missed & dataset.believed).sum()):
+        notes.append(
+            f"Left out {count * data.stride} steps that the equations miss by far, as after a push or a glitch."
+        )
+    if data.delay > 0:
+        notes.append(
+            f"The fit begins {data.delay:.3g} s into each trial, since the inputs that act earlier are not logged."
+        )
+    if dataset.may_be_smooth and dataset.has_inputs:
+        reading = "samples of a smooth signal, not as held" if data.is_smooth else "held"
+        notes.append(f"Read the inputs as {reading} from one row to the next.")
+    if budget.is_late:
+        notes.append("The search was cut short by max_seconds; this is the best model found by then.")
+    return [*notes, *judgement.notes]

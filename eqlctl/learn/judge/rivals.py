@@ -1,0 +1,137 @@
+"""Equations of about the same size that fit as well, yet disagree somewhere within the ranges of the data."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping
+
+import numpy as np
+
+from eqlctl.arrays import Array
+from eqlctl.learn.expression.columns import Columns, Symbols
+from eqlctl.learn.expression.forms import Lagrangian
+from eqlctl.learn.expression.prior import term_cost
+from eqlctl.learn.expression.terms import Monomial, Slot, argument, near, products, units_behind, variable
+from eqlctl.learn.fit.problem import Fit
+from eqlctl.learn.judge.writing import place_of
+from eqlctl.learn.propose.library import FEW
+from eqlctl.learn.search.descent import affordable, unit_effects
+from eqlctl.learn.search.mechanisms import propose_mechanical
+from eqlctl.model.printing import show
+
+POINTS = 400
+ERRORS = 3.0  # the promise of `noise`: within this many times the error that the covariance predicts
+EXACT = 3e-4  # of a rate's deviation: safely inside the promise of `exact`, which is 0.1%
+ODDS = 6.0  # χ² by which a rival may be behind: one in twenty
+SIMPLE, UNSEEN = 2, 10.0  # a term of so many factors is a rival if noise could hide that many promised errors of it
+NEXT_TERM = 1.5  # standard errors: about the size of the first term of a series that the data fails to show
+
+
+class Rivals:
+    """Compared at points drawn evenly within the ranges, each variable on its own.
+
+    Attributes:
+        errors: (outputs,) what the covariance predicts there, as a share of each rate's deviation.
+        found: what the data cannot tell, by how many promised errors it matters.
+        widening: of the standard errors. Several terms in one variable may be a series that noise has cut short,
+            so they allow for its next term.
+    """
+
+    def __init__(self, fit: Fit, ranges: Mapping[str, tuple[float, float]]) -> None:
+        self._fit, self._signals = fit, fit.problem.dataset.data.signals
+        rng, (low, high) = np.random.default_rng(0), np.transpose(list(ranges.values()))
+        points = rng.uniform(low, high, (POINTS, len(low))).T
+        if self._signals.action_values:
+            points[-1] = rng.choice(self._signals.action_values, POINTS)
+        self._columns, self._symbols = Columns(fit.formula, points), Symbols(fit.formula, self._signals.variables)
+        self._effects = self._columns.jacobian()
+        self._pulls = np.tensordot(fit.covariance, self._effects, 1)
+        deviations = self._columns.predictions.std(axis=1) + 1e-300
+        self.errors = np.sqrt(np.abs(np.einsum("kon,kon->o", self._pulls, self._effects)) / POINTS) / deviations
+        self._promised = deviations * (EXACT if fit.is_at_floor else np.maximum(ERRORS * self.errors, 1e-9))
+        self.found: dict[str, float] = {}
+        self.widening = 1.0
+        candidates = affordable(fit, self._candidates())
+        for slot in dict.fromkeys(slot for slot, _ in candidates):
+            if not fit.problem.budget.is_out_of_time():
+                self.found |= self._neighbours(slot, [monomial for each, monomial in candidates if each == slot])
+
+    def compare(self, other: Fit, what: str) -> None:
+        """Adds another fit of the same samples, if it is a rival."""
+        fit = self._fit
+        if (
+            other.formula.outputs == fit.formula.outputs
+            and fit.problem.evidence * (other.loss - fit.loss) + other.cost - fit.cost < ODDS
+        ):
+            gap = self._disagreement(
+                Columns(other.formula, self._columns.variables).predictions - self._columns.predictions
+            )
+            self.found |= {what: float(gap)} if gap > 1 else {}
+
+    def _disagreement(self, changes: Array) -> Array:
+        """(..., outputs, points) → (...), in promised errors."""
+        return np.nan_to_num(np.sqrt(np.mean(changes**2, axis=-1)) / self._promised, nan=np.inf).max(axis=-1)
+
+    def _neighbours(self, slot: Slot, monomials: list[Monomial]) -> Iterator[tuple[str, float]]:
+        """To first order: the formulas with one of these terms added, or exchanged for a present one."""
+        fit, linear, terms = self._fit, self._fit.linear, self._fit.formula.terms
+        effects, lengths = unit_effects(fit, [(slot, monomial) for monomial in monomials])
+        # Each new term, less the present ones that would make up for it: in the data, and within the ranges.
+        shares = effects @ linear.jacobian.T @ fit.covariance / fit.inflation
+        own = effects - shares @ linear.jacobian
+        changes = self._columns.effects(slot, monomials) / lengths[:, None, None] - np.tensordot(
+            shares, self._effects, 1
+        )
+        free, reach = np.einsum("ij,ij->i", own, own) + 1e-20, self._disagreement(changes)
+        size, error = own @ linear.residual / free, np.sqrt(fit.inflation / free)
+        behind = np.array([term_cost(monomial) for monomial in monomials]) - (size / error) ** 2
+        is_simple = np.array([len(monomial) <= SIMPLE for monomial in monomials])
+        gaps = reach * np.maximum(np.abs(size) * (behind < ODDS), is_simple * error / UNSEEN)
+        for new in np.flatnonzero(gaps > 1):
+            yield self._text(slot, monomials[new]), gaps[new]
+
+        left = fit.formula.constants - size[:, None] * shares
+        variances = fit.covariance.diagonal() + (error[:, None] * shares) ** 2
+        for new, old in np.argwhere(behind[:, None] + left**2 / variances - [term_cost(m) for _, m in terms] < ODDS):
+            pull = left[new, old] / variances[new, old]
+            change = (size[new] + pull * error[new] ** 2 * shares[new, old]) * changes[new] - pull * self._pulls[old]
+            if terms[old][0].role not in ("argument", "parameter") and (gap := self._disagreement(change)) > 1:
+                yield f"{self._text(slot, monomials[new])} in place of {self._product(terms[old][1])}", float(gap)
+
+        shapes = Counter(self._variables(m) for each, m in terms if each.key == slot.key and each.role != "argument")
+        for monomial, hidden in zip(monomials, NEXT_TERM * ERRORS * error * reach):
+            if len(variables := self._variables(monomial)) == 1 and shapes[variables] > 1 and not fit.is_at_floor:
+                self.widening = max(self.widening, float(np.hypot(1, hidden)))
+
+    def _variables(self, monomial: Monomial) -> frozenset[int]:
+        """Those that it depends on; none if one is a declared angle, whose sin and cos are no series."""
+        sums = self._fit.formula.sums
+        inner = [m for unit in units_behind(sums, [monomial]) for m in sums[argument(unit)]]
+        found = frozenset(f.key for m in [monomial, *inner] for f in m if f.kind == "variable")
+        return found if found.isdisjoint(self._fit.problem.dataset.vocabulary.angles) else frozenset()
+
+    def _candidates(self) -> dict[Slot, list[Monomial]]:
+        """Short products and the neighbours of present terms, also of variables that follow from others."""
+        formula, dataset = self._fit.formula, self._fit.problem.dataset
+        vocabulary = dataset.vocabulary
+        if isinstance(formula.form, Lagrangian):
+            return propose_mechanical(self._fit, vocabulary)
+        others = [
+            variable(column) for column in dataset.data.varying if column not in vocabulary.plain + vocabulary.angles
+        ]
+        factors = (*vocabulary.factors, *vocabulary.factors_of(formula.units), *others)
+        listed = {"numerator": products(factors, 3, FEW), "denominator": products(factors, 2, FEW // 4)}
+        return {
+            slot: [
+                m
+                for m in dict.fromkeys(listed[slot.role] + near(list(polynomial), list(factors)))
+                if vocabulary.allows(slot, m)
+            ]
+            for slot, polynomial in formula.sums.items()
+            if slot.role in listed
+        }
+
+    def _product(self, monomial: Monomial) -> str:
+        return show(self._symbols.monomial(monomial)) if monomial else "a constant"
+
+    def _text(self, slot: Slot, monomial: Monomial) -> str:
+        place = place_of(slot, self._symbols, [f"{name}'" for name in self._signals.states])
+        return f"whether the {place} has {self._product(monomial)}"

@@ -1,0 +1,144 @@
+"""The verdict on the chosen formula: given once, on blocks that chose nothing."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from eqlctl.arrays import Array, wrap
+from eqlctl.learn.expression.forms import Given
+from eqlctl.learn.fit.problem import Fit, fit_constants, measure
+from eqlctl.learn.fit.whiteness import is_explained, whiteness
+from eqlctl.learn.judge.rivals import EXACT, Rivals
+from eqlctl.learn.prepare.excitation import unseen_levels
+from eqlctl.learn.search.calibration import refined, weighed
+from eqlctl.learn.search.descent import settled
+from eqlctl.learn.search.mechanisms import in_input_units
+from eqlctl.learn.search.reading import other_hold
+from eqlctl.learn.search.rewrites import snapped
+from eqlctl.model.record import Verdict
+
+FINAL_STEPS, FINAL_WORK = 20_000, 3e9
+MOST_MISSED = 0.02  # of the steps, left out for their residual alone
+POOR = 0.7  # of the error of the better trivial predictor
+WHOLE_CIRCLE = 0.3  # radians: an angle whose samples leave no wider gap has covered it all
+START_STEPS = 3
+
+
+class Judgement(NamedTuple):
+    """`fit` has the terms of `trained`, with their constants fitted to the held-out blocks too."""
+
+    trained: Fit
+    fit: Fit
+    covariance: Array
+    verdict: Verdict
+    ranges: dict[str, tuple[float, float]]
+    confounded: tuple[str, ...]
+    notes: list[str]
+
+
+def judge(chosen: Fit, others: Sequence[Fit]) -> Judgement:
+    """`exact` and `noise` need a residual at rounding level or white, few steps left out, and no rival."""
+    final, tested = _on_all_data(chosen), _on_held_out(chosen)
+    dataset, data = final.problem.dataset, final.problem.dataset.data
+    points = np.hstack([data.states[:-1], data.acting])[dataset.usable].T
+    ranges = {
+        name: _covered(values, name in data.signals.angles) for name, values in zip(data.signals.variables, points)
+    }
+    is_white = tested is not None and is_explained(tested) and is_explained(final)
+    doubts, widening = _doubts(final, others, ranges) if is_white else ([], 1.0)
+    followers = [each for each in dataset.followers if each.is_wholly or doubts or not is_white]
+    notes = list(dict.fromkeys(each.note for each in followers)) or doubts
+    verdict: Verdict = "approximate"
+    if is_white and not notes:
+        verdict = "exact" if final.is_at_floor else "noise"
+    elif not (is_white and final.formula.terms) and _is_poor(chosen):
+        verdict = "poor"
+    confounded = tuple(data.signals.variables[each.column] for each in followers)
+    return Judgement(chosen, final, widening**2 * final.covariance, verdict, ranges, confounded, notes)
+
+
+def _doubts(final: Fit, others: Sequence[Fit], ranges: dict[str, tuple[float, float]]) -> tuple[list[str], float]:
+    """What stands between a white residual and a promise, and the widening of the standard errors."""
+    dataset = final.problem.dataset
+    if (missed := dataset.missed.sum() / dataset.believed.sum() + whiteness(final).gross) > MOST_MISSED:
+        return [f"The equations miss {missed:.1%} of the steps by far, too many for a verdict on the rest."], 1.0
+    if notes := unseen_levels(dataset.data):
+        return notes, 1.0
+    rivals = Rivals(final, ranges)
+    if other := other_hold(final):
+        rivals.compare(other, "whether the inputs are held or smooth")
+    for other in filter(None, (fit_constants(final.problem, each.formula, final) for each in others)):
+        rivals.compare(other, "these equations from others of a different form")
+    if final.is_at_floor and rivals.errors.max() > EXACT:
+        rivals.found["these constants from others"] = np.inf
+    if final.problem.budget.is_out_of_time():
+        return ["No time was left to check whether other equations fit as well."], 1.0
+    worst = max(rivals.found, key=rivals.found.__getitem__, default=None)
+    advice = "Record for longer, with the inputs moved at random and each on its own."
+    return [f"The data cannot tell {worst}, which matters within its ranges. {advice}"] * bool(worst), rivals.widening
+
+
+def _on_all_data(chosen: Fit) -> Fit:
+    dataset, formula = chosen.problem.dataset, chosen.formula
+    most = int(
+        np.clip(
+            FINAL_WORK * chosen.problem.most_steps / chosen.linear.work / (50 + len(formula.terms)),
+            chosen.problem.most_steps,
+            FINAL_STEPS,
+        )
+    )
+    problem = replace(chosen.problem, mask=dataset.fitted, most_steps=most)
+    final = settled(problem, in_input_units(formula, dataset.data.states.shape[1]), dataset.vocabulary, chosen)
+    if final and problem.free_starts:
+        # A term that only the training blocks supported was luck. None is added, so the verdict's blocks stay fresh.
+        final = refined(weighed(final), None if isinstance(formula.form, Given) else lambda *_: {})
+    return snapped(final, dataset.vocabulary) if final else chosen
+
+
+def _on_held_out(chosen: Fit) -> Fit | None:
+    """The constants stay as they are; only the starts are fitted."""
+    dataset = chosen.problem.dataset
+    problem = replace(chosen.problem, mask=dataset.held_out & ~dataset.missed)
+    if not (problem.free_starts and problem.mask.any()):
+        return None
+    fit = measure(problem, problem.attempt(chosen.formula))
+    for _ in range(START_STEPS):
+        moved = fit and fit.moved(np.zeros(len(chosen.formula.terms)), 1.0)
+        fit = moved if fit and moved and moved.loss < fit.loss else fit
+    return fit
+
+
+def _covered(values: Array, is_angle: bool) -> tuple[float, float]:
+    """The range of the values. For an angle, the arc that leaves out the widest gap."""
+    if not is_angle:
+        return float(values.min()), float(values.max())
+    around = np.sort(wrap(values))
+    gaps = np.diff(around, append=around[0] + 2 * np.pi)
+    if gaps.max() < WHOLE_CIRCLE:
+        return -np.pi, np.pi
+    low = float(around[(gaps.argmax() + 1) % len(around)])
+    return low, low + 2 * np.pi - float(gaps.max())
+
+
+def _is_poor(chosen: Fit) -> bool:
+    """Whether held-out steps are, on average, predicted little better than by coasting or by a constant."""
+    dataset = chosen.problem.dataset
+    problem = replace(chosen.problem, mask=dataset.held_out, horizon=dataset.horizon, free_starts=False)
+    blank = dataset.vocabulary.blank.with_outputs(dataset.learned)
+    # The held-out blocks may happen to be idle, where nothing could beat coasting.
+    own, *coasting = (
+        each.attempt(formula)
+        for each, formula in [
+            (problem, chosen.formula),
+            (problem, blank),
+            (replace(problem, mask=dataset.believed), blank),
+        ]
+    )
+    if own is None:
+        return True
+    states = dataset.data.states[:-1][dataset.believed][:, problem.channels]
+    trivial = np.max([np.abs(each.residual).mean(axis=1) for each in coasting if each] or [np.inf], axis=0)
+    trivial = np.minimum(trivial, np.abs(states - np.median(states, axis=0)).mean(axis=0))
+    return bool(np.mean(np.abs(own.residual).mean(axis=1) / (trivial + problem.floors)) > POOR)

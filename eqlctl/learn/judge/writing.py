@@ -1,0 +1,86 @@
+"""From a fitted formula to a `Model`, and to the record of its evidence."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import sympy
+
+from eqlctl.learn.expression.columns import Symbols
+from eqlctl.learn.expression.forms import POTENTIAL, Lagrangian, mass
+from eqlctl.learn.expression.formula import Formula
+from eqlctl.learn.expression.terms import Slot
+from eqlctl.learn.fit.problem import Fit
+from eqlctl.learn.fit.rows import RowProblem
+from eqlctl.model.form import Form
+from eqlctl.model.mechanics import MAX_JOINTS, Mechanics
+from eqlctl.model.printing import show
+from eqlctl.model.record import Candidate, Constant
+
+
+def form_of(fit: Fit) -> tuple[Form, list[str]]:
+    """A dynamic fit's terms, and the names that its constants have there."""
+    dataset, formula = fit.problem.dataset, fit.formula
+    signals = dataset.data.signals
+    unnamed = ["#" * max(map(len, signals.variables)) + str(index) for index in range(len(formula.terms))]
+    symbols = Symbols(formula.with_constants(map(sympy.Symbol, unnamed)), signals.variables)
+    if isinstance(formula.form, Lagrangian):
+        joints, rows = formula.form.joints, range(len(formula.form.joints))
+        mechanics = Mechanics(
+            tuple((signals.states[position], signals.states[rate]) for position, rate in joints),
+            tuple(tuple(symbols.total(mass(row, column)) for column in rows) for row in rows),
+            symbols.total(POTENTIAL),
+            tuple(symbols.total(Slot("force", rate)) for _, rate in joints),
+        )
+        still = [name for name in signals.states if not any(name in joint for joint in mechanics.joints)]
+        form = Form.of(dict.fromkeys(still, sympy.S.Zero), mechanics)
+    else:
+        form = Form.of(dict(zip(signals.states, dataset.motion.rates(formula, symbols, len(signals.states)))))
+    form, replaced = form.parametrised(signals.variables, unnamed)
+    names = {symbol: name for name, symbol in replaced.items()}
+    return form, [names[symbol] for symbol in unnamed]
+
+
+def front_of(output: str, front: Sequence[Fit], held_out: RowProblem, names: Sequence[str]) -> list[Candidate]:
+    """The first stage's candidates for one rate, or for the whole mechanism."""
+    deviations = held_out.targets.std(axis=1, keepdims=True) + 1e-300
+    return [
+        Candidate(
+            output=output,
+            size=len(fit.formula.terms),
+            error=float(np.sqrt(np.mean((held_out.residual(fit.formula) / deviations) ** 2))),
+            equation=show(Symbols(fit.formula, names).outputs()[0]) if len(deviations) == 1 else "",
+            chosen=fit is front[0],
+        )
+        for fit in sorted(front, key=lambda each: each.cost)
+    ]
+
+
+def factor_origins(formula: Formula, names: Sequence[str]) -> dict[str, str]:
+    symbols = Symbols(formula, names)
+    return {
+        show(symbols.monomial((factor,))).lstrip("-"): "variable"
+        if factor.kind == "variable"
+        else formula.origins[factor.key]
+        for factor in dict.fromkeys(factor for _, monomial in formula.terms for factor in monomial)
+    }
+
+
+def place_of(slot: Slot, symbols: Symbols, outputs: Sequence[str]) -> str:
+    if slot.role == "argument":
+        return f"argument {show(symbols.total(slot))}"
+    if slot.role == "mass":
+        return f"mass[{slot.key // MAX_JOINTS}, {slot.key % MAX_JOINTS}]"
+    return "potential" if slot == POTENTIAL else f"{slot.role} of {outputs[slot.key]}"
+
+
+def constants_of(fit: Fit, names: Sequence[str], outputs: Sequence[str]) -> list[Constant]:
+    symbols, errors = Symbols(fit.formula, names), np.sqrt(fit.covariance.diagonal())
+    return [
+        Constant(
+            place=place_of(slot, symbols, outputs),
+            term=show(symbols.monomial(monomial)),
+            value=value,
+            standard_error=error,
+        )
+        for (slot, monomial), value, error in zip(fit.formula.terms, fit.formula.constants, errors)
+    ]

@@ -1,0 +1,211 @@
+"""From trials to the table that is fitted, and all that is read from it without a model."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy.ndimage import maximum_filter1d, minimum_filter1d
+
+from eqlctl.arrays import Array
+from eqlctl.data.trial import Trial, may_be_smooth
+from eqlctl.errors import EqlctlError, listing
+from eqlctl.learn.expression.prior import Prior
+from eqlctl.learn.expression.vocabulary import Vocabulary
+from eqlctl.learn.prepare.delay import guess_delay
+from eqlctl.learn.prepare.excitation import Follower, followers
+from eqlctl.learn.prepare.kinematics import Motion, Pair, find_pairs, motion_of
+from eqlctl.learn.prepare.plain import MOST_ROWS, generic_library, regression, tamed, vocabulary_of
+from eqlctl.learn.prepare.scales import sensor_noise, thinned, time_scale, window_width
+from eqlctl.learn.prepare.screening import screened
+from eqlctl.learn.prepare.stops import find_stops
+from eqlctl.learn.prepare.transitions import Transitions
+
+MIN_STEPS, MAX_STEPS = 40, 100_000
+PIECE = 2000  # steps kept together when a log is too long to use whole
+STEPS_PER_SCALE, LEAST_COARSE_STEPS = 8, 250  # finer steps than that only repeat each other
+CLEAN = 1e-5  # of each state's deviation: with less noise, averaging would only blur
+HORIZON_SCALES, HORIZON_STEPS = 1.6, (8, 100)  # long enough for a wrong force to show; the steps bound the work
+STILL, STILL_NOISE = 0.02, 6.0  # of a state's deviation and of its noise: how far it gets in a horizon at rest
+MOST_REST = 0.25  # steps at rest that are fitted, for each in motion
+FOLDS, LEAST_BLOCKS = 5, 20  # every fifth block is held out
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """Attributes:
+    scale: the plant's time scale, in seconds. noise: (states,) that of each sensor, in `data`.
+    stopped: a mask of the steps at end stops. missed: one of those left out for their residual alone.
+    """
+
+    data: Transitions
+    scale: float
+    noise: Array
+    pairs: list[Pair]
+    motion: Motion
+    vocabulary: Vocabulary
+    followers: tuple[Follower, ...]
+    may_be_smooth: bool
+    stopped: Array
+    missed: Array
+    notes: tuple[str, ...]
+
+    @property
+    def learned(self) -> list[int]:
+        """The states whose rates are not known."""
+        return [state for state in self.data.moving if state not in dict(self.motion.known)]
+
+    @property
+    def has_inputs(self) -> bool:
+        return max(self.vocabulary.plain, default=0) >= self.data.states.shape[1]
+
+    @cached_property
+    def horizon(self) -> int:
+        """The steps over which predictions are judged. The seconds are a round number, the same at any rate."""
+        choices = np.outer(10.0 ** np.arange(-12, 13), [1, 2, 3, 5]).ravel()
+        seconds = choices[np.abs(np.log(choices / (HORIZON_SCALES * self.scale))).argmin()]
+        steps = np.clip(round(seconds / self.data.dt), *HORIZON_STEPS)
+        return int(min(steps, self.data.usual_length, self.data.valid.sum() // FOLDS))
+
+    @cached_property
+    def widths(self) -> dict[int, int]:
+        """The window that each state's difference quotient needs. A computed rate is blurred, which takes one too."""
+        data, widths = self.data, {}
+        for state in data.moving:
+            least = 1 if state in data.measured else self.horizon // 3
+            widths[state] = max(
+                least, window_width(self.noise[state], data.quotients[data.valid, state], data.dt, self.horizon)
+            )
+        return widths
+
+    @property
+    def believed(self) -> Array:
+        """A mask of the steps that no check without a model has faulted."""
+        return self.data.driven & ~self.stopped
+
+    @property
+    def usable(self) -> Array:
+        return self.believed & ~self.missed
+
+    @cached_property
+    def held_out(self) -> Array:
+        """A mask of the blocks that choose nothing."""
+        count = int(self.believed.sum())
+        block = min(max(count // LEAST_BLOCKS, self.horizon), 4 * self.horizon, count // FOLDS)
+        return self.believed & ((np.cumsum(self.believed) - 1) // block % FOLDS == FOLDS // 2)
+
+    @property
+    def training(self) -> Array:
+        return self.fitted & ~self.held_out
+
+    @cached_property
+    def fitted(self) -> Array:
+        """The usable steps, with so few of those at rest that they cannot outvote the motion."""
+        data, size = self.data, self.horizon + 1
+        reach = maximum_filter1d(data.states, size, axis=0) - minimum_filter1d(data.states, size, axis=0)
+        is_still = (reach <= STILL_NOISE * self.noise + STILL * data.spread)[:-1, data.measured].all(
+            axis=1
+        ) & self.usable
+        moves = self.usable & ~is_still
+        return moves | thinned(is_still, 2 * self.horizon, max(MIN_STEPS, int(MOST_REST * moves.sum())))
+
+    @cached_property
+    def prior(self) -> Prior:
+        points = self.data.points()[:, self.believed]
+        return Prior.of(points, self.vocabulary.angles, range(self.data.states.shape[1], len(points)))
+
+    def reading(self, **changes: Any) -> "Dataset":
+        """With the inputs' `delay` or `is_smooth` changed."""
+        return replace(self, data=replace(self.data, **changes))
+
+    def without_stops(self, misses: dict[int, Array]) -> "Dataset":
+        stopped, notes, width = self.stopped, self.notes, max(1, self.horizon // 5)
+        for near, note in find_stops(self.data, self.pairs, misses, self.noise, width):
+            if (near & ~stopped).any() and (self.data.driven & ~stopped & ~near).sum() >= MIN_STEPS:
+                stopped, notes = stopped | near, (*notes, note)
+        return replace(self, stopped=stopped, notes=notes)
+
+
+def prepare(trials: list[Trial], delay: float | None = None) -> Dataset:
+    """Without a `delay`, the likeliest is taken."""
+    notes = list(dict.fromkeys(note for trial in trials for note in trial.notes))
+    _require_enough(sum(len(trial.inputs) for trial in trials))
+    data = Transitions.of(_within_limit(trials, notes))
+    if not data.moving:
+        raise EqlctlError(f"nothing moves: {listing(data.signals.states)} never change within a trial")
+    if not np.abs(np.append(data.states, data.inputs.values)).max() < 1e100:
+        raise EqlctlError("the data's values are too large to fit; rescale them")
+    data = screened(data, notes)
+    _require_enough(int(data.valid.sum()))
+    if not data.moving:
+        raise EqlctlError(f"nothing moves: {listing(data.signals.states)} change only in spikes")
+    idle = [name for column, name in enumerate(data.signals.variables) if column not in data.varying]
+    notes += [f"{name} never varies, so its effect could not be learned." for name in idle]
+
+    noise = sensor_noise(data)
+    scale, following = time_scale(data, noise), tuple(followers(data, noise))
+    step = min(
+        scale, data.usual_length * data.dt / FOLDS, data.valid.sum() * data.dt * STEPS_PER_SCALE / LEAST_COARSE_STEPS
+    )
+    if step >= 3 * STEPS_PER_SCALE * data.dt and (noise > CLEAN * data.spread)[data.measured].any():
+        data = data.coarsened(step / STEPS_PER_SCALE)
+        noise = noise / np.sqrt(data.stride)
+        notes.append(f"Averaged the samples in groups of {data.stride}, which still resolves the motion.")
+
+    is_smooth = may_be_smooth(trials) and not data.signals.observation_space  # an env holds its actions
+    pairs = find_pairs(data, int(np.clip(scale / data.dt, 1, min(data.usual_length, HORIZON_STEPS[1]))))
+    redundant = [each.column for each in following if each.is_wholly and each.column > max(each.leaders, default=0)]
+    vocabulary, nothing = vocabulary_of(data, [pair.rate for pair in pairs], redundant), np.zeros_like(data.valid)
+    dataset = Dataset(
+        data,
+        scale,
+        noise,
+        pairs,
+        motion_of(data, pairs),
+        vocabulary,
+        following,
+        is_smooth,
+        nothing,
+        nothing,
+        tuple(notes),
+    )
+    if delay is None and dataset.has_inputs:
+        delay = guess_delay(data, dataset.learned, vocabulary, max(dataset.widths[state] for state in dataset.learned))
+    dataset = dataset.reading(delay=delay or 0.0)
+    _require_enough(int(dataset.believed.sum()), MIN_STEPS // 2)
+    return dataset.without_stops(_plain_misses(dataset)) if pairs else dataset
+
+
+def _plain_misses(dataset: Dataset) -> dict[int, Array]:
+    """What a generic library cannot explain of each rate, whether it tries for the largest changes or not."""
+    data, rates = dataset.data, [pair.rate for pair in dataset.pairs]
+    rows = np.flatnonzero(data.driven)[:: 1 + data.driven.sum() // MOST_ROWS]
+    library = generic_library(dataset.vocabulary, data.points(), len(rows), dataset.vocabulary.width)
+    targets = data.quotients.T[rates]
+    plain, robust = (
+        targets - regression(library[:, rows], each) @ library for each in (targets[:, rows], tamed(targets[:, rows]))
+    )
+    return dict(zip(rates, np.where(np.abs(plain) < np.abs(robust), plain, robust)))
+
+
+def _within_limit(trials: list[Trial], notes: list[str]) -> list[Trial]:
+    """All of the trials, or evenly spread pieces of them."""
+    total = sum(len(trial.inputs) for trial in trials)
+    if total <= MAX_STEPS:
+        return trials
+    pieces = [(trial, start) for trial in trials for start in range(0, len(trial.inputs), PIECE)]
+    chosen = (
+        pieces[index] for index in np.linspace(0, len(pieces) - 1, len(pieces) * MAX_STEPS // total + 1, dtype=int)
+    )
+    used = [
+        Trial(t.time[a:][: PIECE + 1], t.states[a:][: PIECE + 1], t.inputs[a:][:PIECE], t.signals) for t, a in chosen
+    ]
+    notes.append(f"Used {sum(len(trial.time) for trial in used)} of {total + len(trials)} rows, evenly spread.")
+    return used
+
+
+def _require_enough(steps: int, least: int = MIN_STEPS) -> None:
+    if steps < least:
+        raise EqlctlError(
+            f"too little data: {steps} usable steps, and at least {MIN_STEPS} are needed; record for longer"
+        )

@@ -1,0 +1,133 @@
+"""Which state is the rate of which, and by what rule the data was stepped."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from eqlctl.arrays import Array
+from eqlctl.learn.expression.formula import Formula
+from eqlctl.learn.expression.values import Values
+from eqlctl.learn.prepare.plain import MOST_ROWS, generic_library, remainder, vocabulary_of
+from eqlctl.learn.prepare.scales import WINDOW_OVERLAP, thinned, windows
+from eqlctl.learn.prepare.transitions import Transitions
+from eqlctl.model.stepping import Stepping
+
+CALIBRATION = 0.05  # by which two sensors of one motion may differ
+NOISY_MISMATCH, EXACT_MISMATCH = 0.5, 0.01  # a gain of 1 marks a rate even in noise; any other must be beyond chance
+UNEXPLAINED = 0.3  # a mismatch of which other variables leave less than this is no noise
+IMPACT = 4.0  # times the miss that most rows stay under
+SURE = 5.0  # standard errors
+MOST_SUBSTEPS = 32  # a map with more cannot be told from a flow
+
+
+class Pair(NamedTuple):
+    """Δposition / Δt = gain · (mean of the rate at both ends + lead · Δrate).
+
+    `lead` is 0 for a continuous system, -1/2 for an Euler map and 1/2 for a semi-implicit one.
+    """
+
+    position: int
+    rate: int
+    gain: float
+    gain_error: float
+    lead: float
+    lead_error: float
+    mismatch: float
+
+    @property
+    def has_unit_gain(self) -> bool:
+        return abs(self.gain - 1) < CALIBRATION + min(3 * self.gain_error, 2 * CALIBRATION)
+
+
+@dataclass(frozen=True)
+class Motion:
+    """All that a formula needs to be stepped.
+
+    Attributes:
+        known: (position, rate) columns. A position that a formula has no output for moves at its rate.
+        positions: the columns that the semi-implicit rule moves last.
+    """
+
+    stepping: Stepping
+    known: tuple[tuple[int, int], ...]
+    positions: tuple[int, ...]
+
+    @property
+    def collocation(self) -> float:
+        """How far through a step lies the state whose rate equals the difference quotient."""
+        return 0.5 if self.stepping.rule == "rk4" else 0.5 - 0.5 / self.stepping.substeps
+
+    def rates(self, formula: Formula, values: Values, count: int) -> list[Any]:
+        rates = {position: values.variables[rate] for position, rate in self.known}
+        rates |= zip(formula.outputs, formula.form.outputs(values))
+        return [rates.get(state, 0 * values.variables[state]) for state in range(count)]
+
+
+def find_pairs(data: Transitions, width: int) -> list[Pair]:
+    """The positions that have a rate among the states, seen through windows of `width` steps."""
+    states, window = data.signals.states, windows(thinned(data.valid, 4 * width, MOST_ROWS), width)
+    quotients, changes = window @ data.quotients, window @ np.diff(data.states, axis=0)
+    middles = window @ data.points()[: len(states)].T
+    possible = [
+        _relate(position, rate, quotients[:, position], middles[:, rate], changes[:, rate])
+        for position in data.moving
+        for rate in data.moving
+        if position != rate and not data.signals.is_angle[rate]
+    ]
+    likely = [
+        pair
+        for pair in possible
+        if pair.mismatch < (NOISY_MISMATCH if pair.has_unit_gain else EXACT_MISMATCH)
+        and abs(pair.lead) < max(1, width / 2)
+        and _is_supported(pair, data, window)
+    ]
+    pairs = [
+        Pair(states.index(name[:-4]), states.index(name), 1, 0, 0, np.inf, 0)
+        for name in data.signals.derived
+        if name[:-4] in states and states.index(name) in data.moving
+    ]
+    for pair in sorted(likely, key=lambda pair: (not pair.has_unit_gain, pair.mismatch)):
+        if not any(pair.position == p.position or pair.rate == p.rate or pair[:2] == p[1::-1] for p in pairs):
+            pairs.append(pair)
+    return sorted(pairs)
+
+
+def motion_of(data: Transitions, pairs: list[Pair]) -> Motion:
+    """A map of n substeps shows a lead of ±1/(2n) in every pair. Anything else is taken as continuous."""
+    stepping = Stepping(substeps=2)
+    clearest = min(pairs, key=lambda pair: pair.lead_error, default=None)
+    if clearest and data.is_uniform and abs(clearest.lead) > max(0.5 / MOST_SUBSTEPS, SURE * clearest.lead_error):
+        substeps = max(1, round(0.5 / abs(clearest.lead)))
+        lead = np.sign(clearest.lead) * 0.5 / substeps
+        agree = all(abs(p.lead - lead) < SURE * p.lead_error + 2 * CALIBRATION * abs(lead) for p in pairs)
+        if agree and (substeps == 1 or clearest.mismatch < EXACT_MISMATCH / 2):
+            stepping = Stepping(rule="euler" if lead < 0 else "semi-implicit", substeps=substeps)
+    known = tuple((pair.position, pair.rate) for pair in pairs if pair.has_unit_gain)
+    return Motion(stepping, known, tuple(pair.position for pair in pairs))
+
+
+def _relate(position: int, rate: int, quotient: Array, middle: Array, change: Array) -> Pair:
+    design, kept = np.column_stack([middle, change]), np.ones(len(quotient), dtype=bool)
+    for _ in range(4):  # impacts break the relation, so the worst rows are trimmed
+        gain, slope = np.linalg.lstsq(design[kept], quotient[kept])[0]
+        miss = np.abs(quotient - design @ (gain, slope))
+        kept = miss <= IMPACT * max(np.quantile(miss, 0.7), miss.mean() / 2)
+    scatter, gain = np.sqrt(np.mean(miss[kept] ** 2)), gain or 1e-300
+    errors = np.sqrt(WINDOW_OVERLAP) * scatter / (np.linalg.norm(design[kept], axis=0) + 1e-300)
+    return Pair(
+        position, rate, gain, errors[0], slope / gain, errors[1] / abs(gain), scatter / (quotient.std() + 1e-300)
+    )
+
+
+def _is_supported(pair: Pair, data: Transitions, window: Any) -> bool:
+    """Not if other variables explain the mismatch, as a car's heading does that between its x' and its speed."""
+    points, change = data.points(), np.diff(data.states[:, pair.rate])
+    # Any linear filter on the rate's sensor adds its changes, and the changes of those.
+    filtered = np.array([points[pair.rate], change, np.gradient(change * data.valid)]) @ window.T
+    library = generic_library(vocabulary_of(data), points, window.shape[0] // 2, data.states.shape[1])
+    columns = np.vstack([filtered, np.vstack([library, library * points[pair.rate]]) @ window.T])
+    quotient = (window @ data.quotients[:, pair.position])[None]
+    alone, beside = (np.abs(remainder(each, quotient)).mean() for each in (filtered, columns))
+    freedom = max(0, 1 - len(columns) / window.shape[0])
+    return bool(alone < EXACT_MISMATCH * quotient.std() or beside >= UNEXPLAINED * freedom * alone)

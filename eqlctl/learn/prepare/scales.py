@@ -1,0 +1,76 @@
+"""The sensors' noise and the plant's own time scale, of which every span is a share."""
+
+import math
+
+import numpy as np
+from scipy import sparse
+
+from eqlctl.arrays import Array, stretches
+from eqlctl.learn.prepare.transitions import Transitions
+
+NOISE_ORDER = 4  # smooth motion all but vanishes in differences of this order
+LEAST_DIFFERENCES = 20
+MAD = 1.48  # a normal distribution's deviation over its median absolute value
+TURN = 0.5  # radians of a sinusoid: the change that is timed. It is small, so that quick events count.
+WEAK_NOISE = 0.01  # of a rate's deviation: what a window should bring the noise down to
+WINDOW_OVERLAP = 4
+
+
+def sensor_noise(data: Transitions) -> Array:
+    """(states,) the deviation of each one's white noise, from differences less what the inputs explain of them."""
+    order = min(NOISE_ORDER, data.usual_length)
+    whole = data.unbroken(order)
+    if order < 3 or whole.sum() < LEAST_DIFFERENCES:
+        return np.zeros(data.states.shape[1])
+    rough, drive = np.diff(data.states, order, axis=0)[whole], np.diff(data.acting, order - 1, axis=0)[whole]
+    is_calm = (np.abs(drive) <= 1e-9 * np.abs(data.acting).max(axis=0)).all(axis=1)
+    rough = rough[is_calm] if is_calm.sum() >= LEAST_DIFFERENCES else rough - drive @ np.linalg.lstsq(drive, rough)[0]
+    return MAD * np.median(np.abs(rough), axis=0) / math.sqrt(math.comb(2 * order, order))
+
+
+def time_scale(data: Transitions, noise: Array) -> float:
+    """Seconds in which the quickest state moves as far as a sinusoid of its size does in one radian."""
+    scales, before = [], np.zeros(len(data.moving))
+    states, target = data.states[:, data.moving], (TURN * data.spread[data.moving]) ** 2
+    lags = np.unique(np.geomspace(1, max(1, data.usual_length // 2), 60).astype(int))
+    for earlier, lag in zip([0, *lags], lags):
+        changes = np.mean((states[lag:] - states[:-lag])[data.unbroken(lag)] ** 2, axis=0) - 2 * noise[data.moving] ** 2
+        moved = np.sqrt(changes.clip(0) / target)
+        scales = lag / moved  # if no lag is long enough, the motion is taken to go on
+        if (is_past := moved >= 1).any():
+            scales = (earlier + (lag - earlier) * (1 - before) / (moved - before))[is_past]
+            break
+        before = moved
+    return min(float(min(scales)) / TURN, data.valid.sum()) * data.dt
+
+
+def window_width(noise: float, rates: Array, dt: float, longest: int) -> int:
+    """The narrowest Hann window, in steps, under which a state's noise no longer hides its rate."""
+    for width in range(1, longest):
+        shape = np.hanning(width + 2)
+        if noise / dt * np.linalg.norm(np.diff(shape / shape.sum())) < WEAK_NOISE * rates.std():
+            return width
+    return longest
+
+
+def windows(mask: Array, width: int) -> sparse.csr_array:
+    """(rows, n): overlapping Hann windows, each of sum 1, that lie within the masked stretches."""
+    columns, weights = [], []
+    for start, stop in stretches(mask):
+        span = min(width, stop - start)
+        if 2 * span < width:
+            continue
+        shape = np.hanning(span + 2)[1:-1]
+        for first in range(start, stop - span + 1, max(1, span // WINDOW_OVERLAP)):
+            columns.append(np.arange(first, first + span))
+            weights.append(shape / shape.sum())
+    if not columns:
+        return windows(mask, width // 2) if mask.any() else sparse.csr_array((0, len(mask)))
+    bounds = np.cumsum([0, *map(len, columns)])
+    return sparse.csr_array((np.concatenate(weights), np.concatenate(columns), bounds), (len(columns), len(mask)))
+
+
+def thinned(mask: Array, block: int, most: int) -> Array:
+    """Evenly spread blocks of the mask, with about `most` steps in all."""
+    share, blocks = most / max(1, mask.sum()), (np.cumsum(mask) - 1) // block
+    return mask & (np.ceil((blocks + 1) * share) > np.ceil(blocks * share))

@@ -1,0 +1,1 @@
+"""Where candidate terms and units come from."""

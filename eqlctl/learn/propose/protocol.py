@@ -1,0 +1,65 @@
+"""What an identifier contributes to the shared search: units, starting points and terms."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol, runtime_checkable
+
+import numpy as np
+
+from eqlctl.arrays import Array
+from eqlctl.learn.budget import Budget
+from eqlctl.learn.expression.formula import Formula
+from eqlctl.learn.expression.terms import Monomial, Slot
+from eqlctl.learn.expression.vocabulary import Vocabulary
+from eqlctl.learn.fit.problem import Fit
+
+Terms = Mapping[Slot, Sequence[Monomial]]
+
+
+@dataclass(frozen=True)
+class Request:
+    """What a proposer is shown of one output, while the data stays unexplained.
+
+    Attributes:
+        points: (variables, n). target: (n,).
+        best: the best formula so far.
+        sparse: the one whose every term is beyond doubt. residual: (n,) what that leaves unexplained.
+    """
+
+    vocabulary: Vocabulary
+    points: Array
+    target: Array
+    best: Formula
+    sparse: Formula
+    residual: Array
+    is_dynamics: bool
+    budget: Budget
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """Units to try as factors, and whole formulas to start from."""
+
+    units: Formula = field(default_factory=Formula)
+    starts: Sequence[Formula] = ()
+
+
+@runtime_checkable
+class Proposer(Protocol):
+    """A source of candidates, for `identify(method=...)`. The search decides which of them stay."""
+
+    @property
+    def name(self) -> str:
+        """For `model.record.method`."""
+
+    @property
+    def lists_terms(self) -> bool:
+        """Whether terms may also come from a list, as those of a Lagrangian do."""
+
+    def rounds(self, is_dynamics: bool) -> int:
+        """How many times `propose_units` may be asked for each output."""
+
+    def propose_units(self, request: Request, round_number: int, rng: np.random.Generator) -> Proposal: ...
+
+    def propose_terms(self, fit: Fit, vocabulary: Vocabulary) -> Terms:
+        """Products to try adding to each sum of the fitted formula."""

@@ -1,0 +1,57 @@
+"""The best predictor from logged states, for data that no formula explains up to noise."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from eqlctl.errors import EqlctlError
+from eqlctl.learn.budget import Budget
+from eqlctl.learn.expression.formula import Formula
+from eqlctl.learn.fit.problem import Fit, fit_constants, measure
+from eqlctl.learn.fit.shooting import ShootingProblem
+from eqlctl.learn.prepare.dataset import HORIZON_STEPS, Dataset
+from eqlctl.learn.propose.library import propose_linear
+from eqlctl.learn.search.calibration import best_of, is_nearly_white, refined
+from eqlctl.learn.search.descent import Propose
+from eqlctl.learn.search.reading import best_reading
+from eqlctl.learn.search.rounds import is_short
+
+HORIZONS = 2  # a wrong force then outweighs the error of the logged start
+EVIDENCE = 20, 100  # a rate is worth one sample for every two of the plant's time scales, within these
+TIE = 0.15  # in loss: by less than this, one approximation predicts as well as another
+
+Start = tuple[Formula, Propose | None]
+
+
+def approximation(
+    dataset: Dataset, starts: Sequence[Start], denoised: list[Fit], budget: Budget, sure: Formula | None = None
+) -> Fit:
+    """Searches on from each start. `sure` has the terms that the weak form saw beyond doubt."""
+    dataset = denoised[0].problem.dataset if denoised else dataset
+    steps, (least, most) = dataset.training.sum(), HORIZON_STEPS
+    horizon = max(dataset.horizon / HORIZONS, steps / EVIDENCE[0], least)
+    horizon = min(horizon, HORIZONS * dataset.horizon, dataset.data.usual_length, most)
+    evidence = len(dataset.learned) * float(np.clip(steps * dataset.data.dt / (HORIZONS * dataset.scale), *EVIDENCE))
+    problem = ShootingProblem(dataset, dataset.training, int(horizon), budget, False, evidence)
+    fits: list[Fit] = []
+    for done, (formula, propose) in enumerate(starts):
+        with budget.share(1 / (len(starts) - done)):
+            if (budget.allows() or not fits) and (fit := fit_constants(problem, formula)):
+                fits.append(refined(best_reading(fit), propose))
+    if (
+        not fits
+        and starts[0][1]
+        and (fit := fit_constants(problem, dataset.vocabulary.blank.with_outputs(dataset.learned)))
+    ):
+        fits.append(refined(fit, propose_linear))
+    if not fits:
+        raise EqlctlError("no equation could be fitted: every candidate diverges on this data")
+    # Noise on the logged starts hides terms and biases constants, so a fit that is free of it wins a tie.
+    best = best_of(fits)
+    for fit in (each for each in denoised if is_short(each.formula) and is_nearly_white(each)):
+        tested = measure(problem, replace(problem, dataset=fit.problem.dataset).attempt(fit.formula))
+        if tested and tested.loss < best.loss + TIE:
+            return fit
+    fit = fit_constants(problem, sure) if sure and is_short(sure) else None
+    return fit if fit and fit.loss < best.loss else best

@@ -1,0 +1,109 @@
+"""The second stage of identification: the same search on all rates together, through the integrator.
+
+That removes the terms which only fitted the error of difference quotients, and finds those too faint for them.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from eqlctl.learn.budget import Budget
+from eqlctl.learn.expression.forms import QUOTIENT
+from eqlctl.learn.expression.formula import Formula
+from eqlctl.learn.expression.prior import TERM_COST
+from eqlctl.learn.expression.terms import Slot, variable
+from eqlctl.learn.expression.vocabulary import Vocabulary
+from eqlctl.learn.fit.problem import Fit, fit_constants, refitted
+from eqlctl.learn.fit.shooting import ShootingProblem
+from eqlctl.learn.fit.whiteness import is_explained, whiteness
+from eqlctl.learn.prepare.dataset import Dataset
+from eqlctl.learn.propose.protocol import Terms
+from eqlctl.learn.search.descent import PROGRESS, Effort, Propose, search
+from eqlctl.learn.search.reading import best_reading
+from eqlctl.learn.search.rounds import MOST_CONSTANTS, is_short
+
+MOST_EVIDENCE = 300.0  # samples that data is worth while its residual is far from white
+NEARLY_WHITE = 0.25  # correlation between neighbours
+LONGER = 3  # horizons: under noise, longer segments average more of it
+EXPANSIONS = 12
+TERMS_PER_RATE = 30
+
+
+def denoised(dataset: Dataset, formula: Formula, budget: Budget) -> Fit | None:
+    """The constants of maximum likelihood under sensor noise, and the best reading of the data for them."""
+    fit = fit_constants(ShootingProblem(dataset, dataset.training, dataset.horizon, budget), formula)
+    return fit and weighed(best_reading(weighed(fit)))
+
+
+def weighed(fit: Fit) -> Fit:
+    """With the evidence that its residual warrants."""
+    most = np.inf if fit.is_at_floor or is_nearly_white(fit) else MOST_EVIDENCE
+    return fit if most == fit.problem.most_evidence else Fit(replace(fit.problem, most_evidence=most), fit.attempt)
+
+
+def is_nearly_white(fit: Fit) -> bool:
+    return whiteness(fit).correlation < NEARLY_WHITE
+
+
+def refined(fit: Fit, propose: Propose | None, expansions: int = EXPANSIONS) -> Fit:
+    """The best of the formulas near this one. With nothing to propose, its terms are given."""
+    if propose is None:
+        return fit
+    most = min(MOST_CONSTANTS, TERMS_PER_RATE * len(fit.formula.outputs))
+    effort, vocabulary = Effort(expansions, patience=1, margin=0.0, most_terms=most), fit.problem.dataset.vocabulary
+    return next(iter(search(fit.problem, [fit.formula], propose, vocabulary, effort, fit)), fit)
+
+
+def polished(fit: Fit, propose: Propose | None) -> Fit:
+    """An error in the terms hides one in the reading, and the reverse, so they are mended in turn."""
+    for _ in range(EXPANSIONS):
+        if (searched := refined(fit, propose, 1)).score > fit.score - PROGRESS:
+            break
+        fit = weighed(best_reading(weighed(searched)))
+    if not fit.is_at_floor and is_nearly_white(fit) and (longer := refitted(fit, horizon=LONGER * fit.problem.horizon)):
+        longer = refined(longer, propose) if is_nearly_white(longer) else longer
+        return longer if is_nearly_white(longer) or is_explained(fit) else fit
+    return fit
+
+
+def released(fit: Fit, propose: Propose) -> Fit | None:
+    """The search again with each position's rate open, in case it is only nearly the state that it was taken for."""
+    known, formula = fit.problem.dataset.motion.known, fit.formula
+    if not known or formula.form is not QUOTIENT or fit.problem.dataset.data.signals.derived:
+        return None
+    opened = formula.joined(formula.with_outputs([position for position, _ in known]))
+    opened = opened.changed({(Slot("numerator", position), (variable(rate),)): 1.0 for position, rate in known})
+    found = fit_constants(fit.problem, opened, fit)
+
+    def for_positions(fit: Fit, vocabulary: Vocabulary) -> Terms:
+        return {
+            slot: terms
+            for slot, terms in propose(fit, vocabulary).items()
+            if slot.role == "numerator" and slot.key in dict(known)
+        }
+
+    return found and polished(found, for_positions)
+
+
+def is_linear(formula: Formula) -> bool:
+    return all(slot.role == "numerator" and len(monomial) <= 1 for slot, monomial in formula.terms)
+
+
+def best_of(fits: Sequence[Fit]) -> Fit:
+    """Exact and short beats all. Otherwise the score decides, but what fits no better than a linear one loses to it."""
+    if exact := [fit for fit in fits if fit.is_at_floor]:
+        return min(
+            exact,
+            key=lambda fit: (
+                not is_linear(fit.formula),
+                fit.formula.form is not QUOTIENT or not is_short(fit.formula),
+                fit.cost,
+            ),
+        )
+    horizon = max(fit.problem.horizon for fit in fits)
+    fits = [fit for fit in fits if fit.problem.horizon == horizon]
+    evidence = min(fit.problem.evidence for fit in fits)
+    best = min(fits, key=lambda fit: evidence * fit.loss + fit.cost)
+    as_good = [fit for fit in fits if is_linear(fit.formula) and evidence * (fit.loss - best.loss) < TERM_COST]
+    return min(as_good, key=lambda fit: evidence * fit.loss + fit.cost, default=best)

@@ -1,0 +1,46 @@
+"""Fitting the parameters of a model whose terms are given."""
+
+from dataclasses import replace
+
+from eqlctl.errors import EqlctlError
+from eqlctl.learn.budget import Budget
+from eqlctl.learn.expression.forms import Given
+from eqlctl.learn.expression.terms import Polynomial, Slot
+from eqlctl.learn.fit.problem import Fit, fit_constants
+from eqlctl.learn.fit.weak import WeakForm
+from eqlctl.learn.fit.whiteness import is_explained
+from eqlctl.learn.prepare.dataset import Dataset
+from eqlctl.learn.search.approximation import approximation
+from eqlctl.learn.search.calibration import denoised, polished
+from eqlctl.learn.search.outliers import with_fewer_outliers, without_outliers
+from eqlctl.learn.search.rounds import MOST_CONSTANTS
+from eqlctl.model.model import Model
+
+
+def fit_given(model: Model, dataset: Dataset, budget: Budget) -> Fit:
+    parameters = model.parameters
+    if len(parameters) > MOST_CONSTANTS:
+        raise EqlctlError(f"{len(parameters)} parameters are more than the limit of {MOST_CONSTANTS} for a fit")
+    known = tuple(
+        (position, rate)
+        for position, (rate, _) in model.rates.items()
+        if model.equations[model.states[position]].is_Symbol
+    )
+    stepping = model.stepping if model.stepping.rule != "rk4" and dataset.data.is_uniform else dataset.motion.stepping
+    dataset = replace(
+        dataset, motion=replace(dataset.motion, stepping=stepping, known=known, positions=tuple(model.rates))
+    )
+    sums: dict[Slot, Polynomial] = {Slot("numerator", state): {} for state in dataset.learned}
+    sums |= {Slot("parameter", place): {(): value} for place, value in enumerate(parameters.values())}
+    blank = dataset.vocabulary.blank
+    formula = replace(blank, sums={**blank.sums, **sums}, form=Given(model.program_over(list(parameters))))
+    # The weak form comes first, since it finds the constants from much farther away.
+    weak = WeakForm(dataset, budget)
+    if not (rough := fit_constants(weak.problem(formula.outputs), formula, steps=50)):
+        raise EqlctlError("the model's equations are not finite on these trials, so they cannot be refitted")
+    fits = [
+        with_fewer_outliers(polished(fit, None))
+        for fit in [denoised(without_outliers(weak, rough.formula), rough.formula, budget)]
+        if fit
+    ]
+    return fits[0] if fits and is_explained(fits[0]) else approximation(dataset, [(rough.formula, None)], fits, budget)

@@ -1,0 +1,149 @@
+"""The mechanical form's part in the shared search: where it starts, and which terms it may take."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import combinations, combinations_with_replacement, product
+
+import numpy as np
+
+from eqlctl.arrays import Array
+from eqlctl.learn.expression.columns import Columns
+from eqlctl.learn.expression.forms import POTENTIAL, Lagrangian, mass
+from eqlctl.learn.expression.formula import Formula
+from eqlctl.learn.expression.prior import term_cost
+from eqlctl.learn.expression.terms import Factor, Monomial, Slot, near, products, times, units_in, variable
+from eqlctl.learn.expression.vocabulary import Vocabulary
+from eqlctl.learn.fit.problem import Fit
+from eqlctl.learn.fit.rows import RowProblem
+from eqlctl.learn.prepare.scales import MAD
+from eqlctl.learn.propose.library import FEW, MANY
+from eqlctl.learn.search.subsets import backward_path
+
+RUNNERS_UP = 40  # the best fit need not be positive definite all the way round
+WEIGHT_RANGE = 1e-3  # a joint that fits exactly must not take all the weight
+
+
+def blank_mechanism(joints: tuple[tuple[int, int], ...], vocabulary: Vocabulary) -> Formula:
+    slots = [mass(*pair) for pair in combinations_with_replacement(range(len(joints)), 2)]
+    slots += [POTENTIAL, *(Slot("force", rate) for _, rate in joints)]
+    return replace(
+        vocabulary.blank, sums={**vocabulary.blank.sums, **{slot: {} for slot in slots}}, form=Lagrangian(joints)
+    )
+
+
+def _form(formula: Formula) -> Lagrangian:
+    assert isinstance(formula.form, Lagrangian)
+    return formula.form
+
+
+def first_mechanisms(blank: Formula, problem: RowProblem, vocabulary: Vocabulary) -> Iterator[Formula]:
+    """Starts for the search, by backward elimination on the equations multiplied out.
+
+    A term of a Lagrangian pays only together with others, so growth from nothing would find none. The equations
+    hold at any scale; each joint's own inertia takes a turn at setting it.
+    """
+    columns, listed = Columns(blank, problem.points), _library(blank, vocabulary)
+    terms = [(slot, monomial) for slot, monomials in listed.items() for monomial in monomials]
+    table = problem.smooth(
+        np.concatenate([_form(blank).imbalances(columns, slot, listed[slot], problem.targets) for slot in listed])
+    )
+    costs = np.array([term_cost(monomial) for _, monomial in terms])
+    # Over a small range of angles many terms are near twins, so those of rigid chains also get a turn alone.
+    is_plain = [slot.role != "mass" or len(m) == len(set(units_in([m]))) for slot, m in terms]
+    for joint, allowed in [(0, np.array(is_plain)), *((joint, True) for joint in range(len(_form(blank).joints)))]:
+        if not problem.budget.allows():
+            return
+        problem.budget.spend(table.size * len(table) / 3, 200 * len(table))
+        pinned = terms.index((mass(joint, joint), ()))
+        free = np.flatnonzero(allowed & (np.arange(len(terms)) != pinned))
+        # The scale is set by the inertia's mean over the data. Its constant alone could be cancelled by cosines.
+        means = np.array([columns.monomial(terms[i][1]).mean() * (terms[i][0] == terms[pinned][0]) for i in free])
+        centred = table[free] - means[:, None, None] * table[pinned]
+        for constants in _eliminations(centred, table[pinned], costs[free], problem)[:RUNNERS_UP]:
+            found = {terms[index]: constant for index, constant in zip(free, constants.tolist()) if constant}
+            start = blank.changed(found).pinned({terms[pinned]: float(1 - means @ constants)})
+            if problem.attempt(start):
+                yield start
+                break
+
+
+def _eliminations(table: Array, pinned: Array, costs: Array, problem: RowProblem) -> list[Array]:
+    """Sparse constants that bring `pinned + constants · table` (joints, rows) near zero, the best first."""
+    weights = np.ones_like(pinned)
+
+    def path() -> Iterator[tuple[Array, float]]:
+        return backward_path((table * weights).reshape(len(table), -1), -(pinned * weights).ravel(), costs)
+
+    for _ in range(2):  # each joint's row gets the weight of its own scatter, and impacts get little
+        miss = pinned + np.tensordot(next(path())[0], table, 1)
+        scatter = MAD * np.median(np.abs(miss), axis=1, keepdims=True) + 1e-300
+        weights = 1 / np.hypot(scatter.clip(WEIGHT_RANGE * scatter.max()), miss / 2)
+    floor = problem.precision**2 * np.sum((pinned * weights) ** 2)
+    steps = sorted(path(), key=lambda step: problem.evidence * np.log(step[1] + floor) + costs[step[0] != 0].sum())
+    return [constants for constants, _ in steps]
+
+
+def propose_mechanical(fit: Fit, vocabulary: Vocabulary) -> dict[Slot, list[Monomial]]:
+    """The library, the neighbours of present terms, and forces that are short products or use a learned unit."""
+    formula = fit.formula
+    poses = _pose_factors(formula, vocabulary)
+    learned = vocabulary.factors_of(formula.units)
+    of_pose = [f for f in learned if all(g in poses for m in formula.sums[Slot("argument", f.key)] for g in m)]
+    proposals = _library(formula, vocabulary)
+    for slot, listed in proposals.items():
+        if slot.role == "force":
+            # A force of the pose alone belongs in the potential.
+            listed += [m for m in products(tuple(vocabulary.factors), 2, FEW) if not set(m) <= set(poses)]
+            listed += [(factor,) for factor in learned if factor not in of_pose]
+            # Friction is odd in the joint's own rate.
+            own = variable(slot.key)
+            odd = [own, *(f for f in learned if list(formula.sums[Slot("argument", f.key)]) == [(own,)])]
+            listed += [times((own, own, factor)) for factor in odd]
+        else:
+            listed += near(list(formula.sums[slot]), poses) + [(factor,) for factor in of_pose]
+        proposals[slot] = [m for m in dict.fromkeys(listed) if vocabulary.allows(slot, m) and (m or slot != POTENTIAL)]
+    return proposals
+
+
+def _pose_factors(formula: Formula, vocabulary: Vocabulary) -> list[Factor]:
+    positions = [position for position, _ in _form(formula).joints]
+    return [factor for factor in vocabulary.factors if factor.key in positions]
+
+
+def _library(formula: Formula, vocabulary: Vocabulary) -> dict[Slot, list[Monomial]]:
+    """Products of up to two factors of the pose, and those that a sum of several angles expands into."""
+    poses = _pose_factors(formula, vocabulary)
+    angles = [position for position, _ in _form(formula).joints if position in vocabulary.angles]
+
+    def shapes(most_angles: int) -> list[Monomial]:
+        chains = [
+            times(tuple(map(Factor, kinds, keys)))
+            for size in range(3, most_angles + 1)
+            for keys in combinations(angles, size)
+            for kinds in product(("cos", "sin"), repeat=size)
+        ]
+        return [m for m in products(tuple(poses), 2, MANY) if vocabulary.allows(POTENTIAL, m)] + chains
+
+    others = [(variable(column),) for column in vocabulary.plain if variable(column) not in poses]
+    library: dict[Slot, list[Monomial]] = {}
+    for slot in formula.outer_slots:
+        if slot.role == "force":
+            is_angle = any(rate == slot.key and position in angles for position, rate in _form(formula).joints)
+            library[slot] = [*others, *[()] * is_angle]
+        else:
+            library[slot] = shapes(len(angles))[1:] if slot == POTENTIAL else shapes(len(_form(formula).joints) - 1)
+    return library
+
+
+def in_input_units(formula: Formula, first_input: int) -> Formula:
+    """Scaled so that an input enters with gain ±1, which puts masses and energy in the user's units."""
+    gains = {
+        term: c for term, c in zip(formula.terms, formula.constants) if len(term[1]) == 1 and term[0].role == "force"
+    }
+    gains = {(slot, m): c for (slot, m), c in gains.items() if m[0].kind == "variable" and m[0].key >= first_input}
+    if not gains:
+        return formula
+    lead = min(gains, key=lambda term: (term[1], -abs(gains[term])))
+    scaled = {(slot, m): c / abs(gains[lead]) for slot in formula.outer_slots for m, c in formula.sums[slot].items()}
+    unpinned = frozenset(term for term in formula.fixed if term[0].role == "argument")
+    return replace(formula.changed(scaled), fixed=unpinned | {lead})

@@ -1,0 +1,78 @@
+"""The search for one output's quotient, over rounds of proposals."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from eqlctl.errors import EqlctlError
+from eqlctl.learn.expression.formula import Formula
+from eqlctl.learn.expression.terms import argument
+from eqlctl.learn.expression.vocabulary import Vocabulary
+from eqlctl.learn.fit.problem import Fit
+from eqlctl.learn.fit.rows import RowProblem
+from eqlctl.learn.propose.protocol import Proposal, Proposer, Request
+from eqlctl.learn.search.descent import Effort, best_first, search
+
+SPARSE_EVIDENCE = 35.0  # at which a term must cut the variance by a quarter
+
+
+@dataclass
+class OutputSearch:
+    output: int
+    proposer: Proposer
+    vocabulary: Vocabulary
+    effort: Effort
+    front: list[Fit] = field(default_factory=list)
+
+    @property
+    def best(self) -> Formula:
+        """The best formula so far, without the units that it does not use."""
+        return self._bare(self.front[0].formula) if self.front else self.vocabulary.blank.with_outputs([self.output])
+
+    @property
+    def sparse(self) -> Formula:
+        """The formula whose every term is beyond doubt. Lesser terms would blur what a missing unit leaves behind."""
+        return self._bare(min(self.front, key=lambda fit: SPARSE_EVIDENCE * fit.loss + fit.cost).formula)
+
+    def ask(self, problem: RowProblem, round_number: int, rng: np.random.Generator, *, is_dynamics: bool) -> Proposal:
+        points, target = problem.smooth(problem.points), problem.smooth(problem.targets)
+        residual = problem.residual(self.sparse)
+        request = Request(
+            self.vocabulary, points, target[0], self.best, self.sparse, residual[0], is_dynamics, problem.budget
+        )
+        return self.proposer.propose_units(request, round_number, rng)
+
+    def improve(self, problem: RowProblem, proposal: Proposal) -> None:
+        """Search with the proposed units to hand: onward from the best, afresh, and from the proposed formulas.
+
+        The fresh start matters because a polynomial that has stood in for a missing unit leaves it nothing to add.
+        """
+        starts, blank = [self.best, *[self.sparse for _ in self.front[:1]]], self.best.with_outputs([self.output])
+        self.front = []  # the data may have changed, so old scores no longer hold
+        self._explore(problem, [*(proposal.units.joined(start) for start in starts), blank])
+        if not self.front:
+            raise EqlctlError("the data's values are too large to fit; rescale them")
+        blank = proposal.units.joined(self.best).with_outputs([self.output])
+        for start in [*[Formula()] * bool(proposal.units.sums), *proposal.starts]:
+            if len(start.terms) <= 2 * self.effort.most_terms and problem.budget.allows():
+                self._explore(problem, [blank.joined(start)])
+
+    def _explore(self, problem: RowProblem, starts: list[Formula]) -> None:
+        self.front = best_first(
+            self.front + search(problem, starts, self.proposer.propose_terms, self.vocabulary, self.effort)
+        )
+
+    def _bare(self, formula: Formula) -> Formula:
+        return self.vocabulary.blank.joined(formula.restricted(formula.outer_slots))
+
+
+def shared_units(searches: Sequence[OutputSearch], receiver: OutputSearch | None = None) -> Proposal:
+    """The sinusoids that the others have learned. One that shows clearly in one output often hides in another."""
+    units = Formula()
+    for each in searches:
+        if each is not receiver:
+            units = units.joined(
+                each.best.restricted(map(argument, filter(each.vocabulary.is_sinusoid, each.best.live_units)))
+            )
+    return Proposal(units)

@@ -1,0 +1,102 @@
+"""How the data is read through the integrator: its substeps, the inputs' delay, and whether they are held."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from eqlctl.data.trial import MAX_DELAY_STEPS
+from eqlctl.learn.expression.prior import TERM_COST
+from eqlctl.learn.fit.problem import Fit, refitted
+from eqlctl.learn.fit.shooting import ShootingLinear
+from eqlctl.learn.prepare.delay import EARLY_COST, MOST_STEPS_EARLY
+from eqlctl.learn.prepare.plain import remainder
+
+SUBSTEPS = (1, 2, 3, 4, 5, 8, 12, 20, 32)
+SAME_PATH = 0.05  # of the residual: an integrator that changes the path by less is fine enough
+DELAY_COST, FRACTION_COST = 2 * TERM_COST, TERM_COST  # of any delay, and of one between two whole steps
+DELAY_STEPS, DELAY_NUDGE = 4, 0.05  # Gauss–Newton steps, and the share of a logged step that gives the slope
+STEPS = 4  # of the solver: a change of reading moves the constants little
+
+
+def best_reading(fit: Fit) -> Fit:
+    fit = _with_best_substeps(fit)
+    if fit.is_at_floor or not fit.problem.dataset.has_inputs or fit.problem.budget.is_out_of_time():
+        return fit
+    return min((_with_best_delay(each) for each in (fit, other_hold(fit)) if each), key=_score)
+
+
+def other_hold(fit: Fit) -> Fit | None:
+    """The fit with smooth inputs in place of held ones or the reverse, if they could be either."""
+    dataset, data = fit.problem.dataset, fit.problem.dataset.data
+    if not (dataset.may_be_smooth and dataset.has_inputs):
+        return None
+    # A held input lags the smooth one through its samples by half a step.
+    delay = data.delay and max(0.0, data.delay + data.logged_dt / 2 * (-1 if data.is_smooth else 1))
+    return refitted(fit, STEPS, dataset=dataset.reading(is_smooth=not data.is_smooth, delay=delay))
+
+
+def _steps_late(fit: Fit) -> float:
+    return round(fit.problem.dataset.data.delay / fit.problem.dataset.data.logged_dt, 9)
+
+
+def _score(fit: Fit) -> float:
+    steps, is_smooth = _steps_late(fit), fit.problem.dataset.data.is_smooth
+    return (
+        fit.score
+        + (EARLY_COST if steps < 0 else DELAY_COST * bool(steps))
+        + FRACTION_COST * bool(steps % 1)
+        + is_smooth
+    )
+
+
+def _with_best_delay(fit: Fit) -> Fit:
+    dataset, found = fit.problem.dataset, [fit]
+    step = dataset.data.logged_dt
+    for _ in range(DELAY_STEPS * (dataset.data.delay >= 0)):
+        last, steps = found[-1], _steps_late(found[-1])
+        nudged = replace(last.problem, dataset=dataset.reading(delay=(steps + DELAY_NUDGE) * step))
+        if last.is_at_floor or not (later := nudged.simulate(last.formula, last.attempt.path[:, 0])):
+            break
+        linear = last.linear
+        assert isinstance(linear, ShootingLinear)
+        change = linear.reduce(((last.attempt.miss - later.miss) * linear.scale).reshape(len(later.miss), -1, 1))
+        (effect,) = remainder(linear.jacobian, change) / DELAY_NUDGE
+        shift = effect @ linear.residual / (effect @ effect + 1e-300)
+        wanted = float(np.clip(steps + shift, 0, MAX_DELAY_STEPS))
+        is_seen = (wanted - steps) ** 2 * (effect @ effect) > last.inflation
+        if not (
+            is_seen
+            and (moved := refitted(last, STEPS, dataset=dataset.reading(delay=wanted * step)))
+            and moved.loss < last.loss
+        ):
+            break
+        found.append(moved)
+    # A logger is behind by whole rows, which under a rough input no slope points to.
+    early = range(-MOST_STEPS_EARLY * (not dataset.data.signals.observation_space), 0)
+    last = found[-1]
+    for whole in sorted({*early, 0, round(_steps_late(last))} - set(map(_steps_late, found))):
+        if abs(whole - _steps_late(last)) <= dataset.data.stride + 1 and not last.is_at_floor:
+            found += filter(None, [refitted(last, STEPS, dataset=dataset.reading(delay=whole * step))])
+    return min(found, key=_score)
+
+
+def _with_best_substeps(fit: Fit) -> Fit:
+    """The fewest that integrate finely enough; or, since a simulator has its own, a number that fits exactly."""
+    problem, dataset, stepping = fit.problem, fit.problem.dataset, fit.problem.dataset.motion.stepping
+    found, coarser = [fit], None
+    for substeps in SUBSTEPS if stepping.rule == "rk4" else ():
+        if found[-1].is_far_below or (substeps > stepping.substeps and not problem.budget.allows()):
+            break
+        finer = replace(dataset, motion=replace(dataset.motion, stepping=stepping.replace(substeps=substeps)))
+        attempt = replace(problem, dataset=finer).simulate(fit.formula, fit.attempt.path[:, 0])
+        scales = np.min([each.scales for each in found], axis=0)
+        if (
+            attempt
+            and coarser
+            and (np.abs(attempt.residual - coarser.residual).mean(axis=1) < SAME_PATH * scales).all()
+        ):
+            is_same = coarser.problem.dataset.motion == dataset.motion
+            return fit if is_same else refitted(found[-1], STEPS, dataset=coarser.problem.dataset) or fit
+        coarser = attempt
+        found += filter(None, [attempt and substeps > stepping.substeps and refitted(found[-1], STEPS, dataset=finer)])
+    return min(found, key=lambda each: each.loss)

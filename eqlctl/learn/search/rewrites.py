@@ -1,0 +1,151 @@
+"""Other ways to write a formula, which adding or dropping one term at a time would not reach."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import combinations, islice
+
+import numpy as np
+
+from eqlctl.learn.expression.columns import Columns
+from eqlctl.learn.expression.forms import QUOTIENT
+from eqlctl.learn.expression.formula import Formula
+from eqlctl.learn.expression.terms import (
+    Factor,
+    Monomial,
+    Polynomial,
+    Slot,
+    argument,
+    combine,
+    multiply,
+    times,
+    units_in,
+    variable,
+)
+from eqlctl.learn.expression.vocabulary import Vocabulary
+from eqlctl.learn.fit.problem import Fit, fit_constants
+from eqlctl.learn.propose.library import alignment
+from eqlctl.model.factors import KINDS
+
+DWARFED = 20.0  # a denominator this large has no use for its 1
+SNAP_ERRORS, SNAP_REACH = 3.0, 0.03  # a frequency within both of a whole number is taken for it
+
+
+def tidied(formula: Formula, vocabulary: Vocabulary) -> Formula:
+    """The same function with each argument led by a plus, each phase within ±π/4, and each denominator led by ±1."""
+    for unit in formula.live_units:
+        factors, inner = vocabulary.factors_of([unit]), formula.sums[argument(unit)]
+        if all(KINDS[f.kind].parity for f in factors) and next((c for m, c in inner.items() if m), 0) < 0:
+            formula = formula.changed({(argument(unit), m): -c for m, c in inner.items()})
+            formula = formula.substituted({f: {(f,): KINDS[f.kind].parity} for f in factors})
+    for unit in filter(vocabulary.is_sinusoid, formula.live_units):
+        phase = formula.sums[argument(unit)].get((), 0.0)
+        if np.isfinite(phase) and (shift := round(phase / (np.pi / 2)) * np.pi / 2):
+            formula = formula.changed({(argument(unit), ()): phase - shift}).rebased(unit, unit, 1.0, shift)
+    for slot, monomial in formula.fixed:
+        if slot.role == "denominator" and (lead := abs(formula.sums[slot][monomial])) not in (0, 1):
+            both = slot, Slot("numerator", slot.key)
+            formula = formula.changed({(each, m): c / lead for each in both for m, c in formula.sums[each].items()})
+    return formula
+
+
+def flattened(formula: Formula, columns: Columns, vocabulary: Vocabulary) -> Formula:
+    """Each unit that is all but straight over the data, replaced by its tangent; and each that is too sharp,
+    blunted. The same object if there is none.
+    """
+    for unit in (each for each in reversed(formula.live_units) if each in vocabulary.families):
+        slot, factors = argument(unit), vocabulary.factors_of([unit])
+        angle, sharpest = columns.total(slot), vocabulary.sharpest.get(unit, np.inf)
+        if angle.std() > sharpest and (terms := [term for term in formula.terms if term[0] == slot]):
+            formula = formula.pinned({term: formula.sums[slot][term[1]] * sharpest / angle.std() for term in terms})
+        elif angle.std() < KINDS[factors[0].kind].straight:
+            middle = float(angle.mean()) * (unit not in vocabulary.sharpest)
+            turn = combine([(1.0, formula.sums[slot]), (-middle, {(): 1.0})])
+            swaps = {}
+            for factor in factors:
+                level, slope = (float(each(columns.table, middle)) for each in KINDS[factor.kind][:2])
+                swaps[factor] = combine([(level, {(): 1.0}), (slope, turn)])
+            formula = formula.substituted(swaps)
+            formula = formula.joined(vocabulary.blank.restricted([slot])) if slot in vocabulary.blank.sums else formula
+    return formula
+
+
+def rewrites(fit: Fit, vocabulary: Vocabulary) -> Iterator[Formula]:
+    formula, columns = fit.formula, fit.linear.columns
+    waves = [unit for unit in formula.live_units if vocabulary.is_sinusoid(unit)]
+    merged = formula
+    for first, second in combinations(waves, 2):
+        if {first, second} <= set(merged.live_units) and (found := alignment(columns, second, first)):
+            merged = merged.rebased(second, first, *found)
+    if merged is not formula:
+        yield merged
+    for unit in waves:
+        if doubled := _doubled(formula, unit):
+            yield doubled
+        yield from islice(_beats(formula, unit, vocabulary), 1)
+    for slot, monomial in formula.terms:  # a smooth sign gains little until it is much sharper
+        if slot.role == "argument" and slot.key in vocabulary.sharpest:
+            sharpened = formula.sums[slot][monomial] * vocabulary.sharpest[slot.key] / columns.total(slot).std()
+            yield formula.pinned({(slot, monomial): sharpened})
+    for output in formula.outputs if formula.form is QUOTIENT else ():
+        slot = Slot("denominator", output)
+        plain = [m for m in formula.sums[slot] if m and all(unit < vocabulary.width for unit in units_in([m]))]
+        if plain and (slot, ()) in formula.fixed and np.median(columns.total(slot)) > DWARFED:
+            yield _without_the_one(formula, slot, plain, columns)
+
+
+def _doubled(formula: Formula, unit: int) -> Formula | None:
+    """For a unit that appears only in pairs, the same function in the sin and cos of twice its argument."""
+    sin, cos = Factor("sin", unit), Factor("cos", unit)
+    halves: dict[Monomial, Polynomial] = {
+        (): {(): 1.0},
+        (cos, cos): {(): 0.5, (cos,): 0.5},
+        (cos, sin): {(sin,): 0.5},
+        (sin, sin): {(): 0.5, (cos,): -0.5},
+    }
+    sums = {}
+    for slot, terms in formula.sums.items():
+        parts = []
+        for monomial, constant in terms.items():
+            own = tuple(factor for factor in monomial if factor in (sin, cos))
+            if own not in halves:
+                return None
+            parts.append((constant, multiply(halves[own], {tuple(f for f in monomial if f not in own): 1.0})))
+        sums[slot] = combine(parts)
+    sums[argument(unit)] = combine([(2.0, formula.sums[argument(unit)])])
+    return replace(formula, sums=sums)
+
+
+def _beats(formula: Formula, unit: int, vocabulary: Vocabulary) -> Iterator[Formula]:
+    """Two close frequencies pass for one under an envelope: (1 - δ²x²/2) cos g ≈ (cos(g + δx) + cos(g - δx)) / 2."""
+    for slot, monomial in formula.terms:
+        for x in map(variable, vocabulary.plain) if unit in units_in([monomial]) else ():
+            enveloped = times(monomial, (x, x))
+            ratio = formula.sums[slot].get(enveloped, 0.0) / (formula.sums[slot][monomial] or 1.0)
+            if ratio < 0:
+                split, pair = formula.changed({}, [(slot, enveloped)]), (vocabulary.new_unit(), vocabulary.new_unit())
+                for new, side in zip(pair, (1, -1)):
+                    angle = combine([(1.0, formula.sums[argument(unit)]), (side * (-2 * ratio) ** 0.5, {(x,): 1.0})])
+                    split = split.with_unit(new, angle, formula.origins[unit])
+                yield split.substituted(
+                    {Factor(kind, unit): {(Factor(kind, new),): 0.5 for new in pair} for kind in ("sin", "cos")}
+                )
+
+
+def _without_the_one(formula: Formula, below: Slot, pivots: list[Monomial], columns: Columns) -> Formula:
+    """N / D in place of N / (1 + D), with the largest of `pivots` pinned instead."""
+    sizes = {m: np.abs(formula.sums[below][m] * columns.monomial(m)).mean() for m in pivots}
+    pivot = max(sizes, key=lambda monomial: sizes[monomial])
+    formula = replace(formula.changed({}, [(below, ())]), fixed=formula.fixed - {(below, ())})
+    return formula.pinned({(below, pivot): formula.sums[below][pivot]})
+
+
+def snapped(fit: Fit, vocabulary: Vocabulary) -> Fit:
+    """The fit with each frequency that it cannot tell from a whole number set to that number."""
+    for (slot, monomial), error in zip(fit.formula.terms, np.sqrt(fit.covariance.diagonal())):
+        value = fit.formula.sums[slot][monomial]
+        is_frequency = slot.role == "argument" and monomial and vocabulary.is_sinusoid(slot.key)
+        if is_frequency and round(value) and abs(value - round(value)) < SNAP_ERRORS * error < SNAP_REACH:
+            trial = fit_constants(fit.problem, fit.formula.pinned({(slot, monomial): float(round(value))}), fit)
+            if trial and fit.problem.evidence * (trial.loss - fit.loss) < SNAP_ERRORS**2:
+                fit = trial
+    return fit

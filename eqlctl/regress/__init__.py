@@ -1,0 +1,1 @@
+"""Plain regression, y = f(X), as scikit-learn estimators."""

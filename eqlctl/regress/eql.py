@@ -1,0 +1,40 @@
+"""EQL÷ as a scikit-learn estimator."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from eqlctl.errors import EqlctlError
+from eqlctl.learn.propose.eql.proposer import EQL
+from eqlctl.regress.equations import Equation, Split, written
+from eqlctl.regress.estimator import SymbolicRegressor
+from eqlctl.regress.network import network_alone
+from eqlctl.regress.tables import Regression
+
+
+class EQLRegressor(SymbolicRegressor):
+    """Finds y = N / (1 + D), where N and D are short sums of products of the features and of learned sinusoids.
+
+    Args:
+        budget: multiplies the most effort spent: rounds of training, or with `refine=False` training steps.
+        refine: False gives the network alone, with no sparse fit.
+        depths: the numbers of hidden layers that the network alone tries, each from 1 to 3.
+    """
+
+    def __init__(
+        self, *, budget: float = 1.0, refine: bool = True, depths: Sequence[int] = (1, 2, 3), random_state: Any = None
+    ) -> None:
+        self.budget, self.refine, self.depths, self.random_state = budget, refine, depths, random_state
+
+    def _learn(
+        self, data: Split, names: Sequence[str], outputs: Sequence[str], rng: np.random.Generator
+    ) -> list[Equation]:
+        if not self.depths or not set(self.depths) <= {1, 2, 3}:
+            raise EqlctlError(f"depths must be some of 1, 2 and 3, not {self.depths!r}")
+        if not self.refine:
+            return written(data, *network_alone(data, self.depths, self.budget, rng), names, outputs)
+        # A budget too small for one whole round shortens that round.
+        proposer = EQL(training=min(1.0, EQL().rounds(is_dynamics=False) * self.budget))
+        regression = Regression(data, proposer, self.budget, rng)
+        return [written(data, *regression.learn(row), names, outputs)[0] for row in range(len(outputs))]
