@@ -84,7 +84,9 @@ def twin_inputs(rng: np.random.Generator) -> Log:
 
 def feedback_only(rng: np.random.Generator) -> Log:
     """Balanced by a fixed law, and kicked by a torque that is not logged."""
-    upright = plants.Plant({"a": "w", "w": "{30}*sin(a) + {5}*(u + kick)"}, {"u": (-9, 9), "kick": (-1, 1)}, (), (), ("a",))
+    upright = plants.Plant(
+        {"a": "w", "w": "{30}*sin(a) + {5}*(u + kick)"}, {"u": (-9, 9), "kick": (-1, 1)}, (), (), ("a",)
+    )
     truth = upright.model(0.01, rng)
     trial = plants.simulate(truth, [0.2, 0], lambda _, x: [-16 * x[0] - 2 * x[1], rng.normal(0, 0.3)], 10)
     return truth, plants.noisy(_with_inputs(trial, trial.inputs[:, :1]), rng.choice([0, 1e-4]), rng)
@@ -94,7 +96,9 @@ def coarse_chaos(rng: np.random.Generator) -> Log:
     lorenz = plants.Plant({"x": "{10}*(y - x)", "y": "{32}*x - y - x*z", "z": "x*y - {2.5}*z"}, {}, (), ())
     truth, stride = lorenz.model(0.0005, rng), int(rng.choice([100, 160, 200]))
     trial = plants.simulate(truth, rng.normal([-8, 7, 27]), lambda *_: [], 30)
-    return truth, eqlctl.Trial(trial.time[::stride], trial.states[::stride], trial.inputs[stride - 1 :: stride], trial.signals)
+    return truth, eqlctl.Trial(
+        trial.time[::stride], trial.states[::stride], trial.inputs[stride - 1 :: stride], trial.signals
+    )
 
 
 def car(rng: np.random.Generator) -> Log:
@@ -120,13 +124,40 @@ def _says(model: eqlctl.Model, text: str) -> bool:
 Check = Callable[[Any, eqlctl.Model], bool]
 KINDS: dict[str, tuple[Callable[[np.random.Generator], Log], Check]] = {
     "step test": (step_test, lambda model, truth: _has_constants(model, truth, 0.03) and not model.delay),
-    "dead time": (dead_time, lambda model, truth: _has_constants(model, truth, 0.01) and model.delay == truth.delay and not _says(model, "Left out")),
-    "point to point": (point_to_point, lambda model, truth: _has_constants(model, truth, 0.03) and not _says(model, "stop")),
-    "smooth forcing": (smooth_forcing, lambda model, truth: _has_constants(model, truth, 0.03) and _says(model, "smooth signal")),
-    "input spike": (input_spike, lambda model, truth: _has_constants(model, truth, 0.02) and np.abs(model.signals.input_bounds).max() <= 2 and _says(model, "spike")),
-    "feedback only": (feedback_only, lambda model, _: model.record.confounded == ("u",) and _says(model, "random excitation")),
-    "twin inputs": (twin_inputs, lambda model, _: model.record.verdict == "approximate" and _says(model, "u and twin move together")),
-    "coarse chaos": (coarse_chaos, lambda model, truth: _has_constants(model, truth, 1e-4) and model.record.verdict == "exact"),
+    "dead time": (
+        dead_time,
+        lambda model, truth: (
+            _has_constants(model, truth, 0.01) and model.delay == truth.delay and not _says(model, "Left out")
+        ),
+    ),
+    "point to point": (
+        point_to_point,
+        lambda model, truth: _has_constants(model, truth, 0.03) and not _says(model, "stop"),
+    ),
+    "smooth forcing": (
+        smooth_forcing,
+        lambda model, truth: _has_constants(model, truth, 0.03) and _says(model, "smooth signal"),
+    ),
+    "input spike": (
+        input_spike,
+        lambda model, truth: (
+            _has_constants(model, truth, 0.02)
+            and np.abs(model.signals.input_bounds).max() <= 2
+            and _says(model, "spike")
+        ),
+    ),
+    "feedback only": (
+        feedback_only,
+        lambda model, _: model.record.confounded == ("u",) and _says(model, "random excitation"),
+    ),
+    "twin inputs": (
+        twin_inputs,
+        lambda model, _: model.record.verdict == "approximate" and _says(model, "u and twin move together"),
+    ),
+    "coarse chaos": (
+        coarse_chaos,
+        lambda model, truth: _has_constants(model, truth, 1e-4) and model.record.verdict == "exact",
+    ),
     "car": (car, lambda model, truth: _has_constants(model, truth, 1e-3)),
 }
 

@@ -65,6 +65,10 @@ class Problem(Protocol):
         """Of the mean absolute residual. Above 0, a quiet majority cannot make outliers of all that moves."""
 
     @property
+    def resolution(self) -> float:
+        """How many times sharper a switch it can see than samples alone can."""
+
+    @property
     def prior(self) -> Prior: ...
 
     @property
@@ -81,7 +85,6 @@ class Fit:
         scales: (channels,) the size of a typical residual.
         loss: twice the negative log-likelihood per sample, which is log(variance) plus a constant.
         is_at_floor: whether nothing is left to explain.
-        is_far_below: whether the residual is a small part even of the floor.
     """
 
     def __init__(self, problem: Any, attempt: Any) -> None:
@@ -96,7 +99,6 @@ class Fit:
             variance = np.maximum((trust * squares).mean(axis=1, keepdims=True), least) + floor
         self.weights, self.scales = np.sqrt(trust / variance), np.sqrt(variance[:, 0])
         self.is_at_floor = bool((self.scales < 2 * problem.floors).all())
-        self.is_far_below = bool((self.scales < 1.02 * problem.floors).all())
         tails = (nu + 1) * np.log1p(squares / (nu * variance)).mean()
         self.loss = float((np.log(variance) + floor / variance).mean() + tails)
 

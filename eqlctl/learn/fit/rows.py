@@ -32,6 +32,7 @@ class RowProblem:
     precision: float = ROUNDING
     least_scale: float = 0.0
     budget: Budget = field(default_factory=Budget)
+    resolution = 1.0
 
     @cached_property
     def floors(self) -> Array:

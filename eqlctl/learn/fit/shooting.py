@@ -23,6 +23,8 @@ RUNAWAY, MOST_LOST = 1e3, 0.1  # deviations at which a segment is lost, and the 
 WORST_MISS = 3.0  # deviations: a prediction that far off says nothing, however much farther it goes
 LATE = 0.6  # of a prediction: only after that are its errors of one size
 OVERLAP = 15  # predictions that share a step
+RESOLUTION = 8.0  # a simulation from a fitted start follows a switch between the samples
+GROSS = 7.0  # times the typical miss: beyond normal noise, however long the log
 STABLE_RATE = 2.0  # times a substep: Runge–Kutta is stable up to 2.8
 
 
@@ -74,15 +76,21 @@ class ShootingProblem:
         starts = self.free_starts * len(self.counted) * len(self.dataset.data.moving)
         return float(np.clip(self.counted.sum() * len(self.channels) - starts, 1, self.most_evidence))
 
+    @property
+    def resolution(self) -> float:
+        return RESOLUTION if self.free_starts else 1.0
+
     @cached_property
     def prior(self) -> Prior:
         return replace(self.dataset.prior, is_approximation=self.most_evidence < np.inf and not self.free_starts)
 
     def attempt(self, formula: Formula, near: Attempt | None = None) -> "ShootingAttempt | None":
-        starts = self.segments.observed[:, 0]
-        if self.free_starts and isinstance(near, ShootingAttempt):
-            starts = near.smoothed(self.segments.rows[:, 0], starts)
-        return self.simulate(formula, starts)
+        return self.simulate(
+            formula,
+            near.smoothed(self.segments.rows[:, 0])
+            if isinstance(near, ShootingAttempt) and self.free_starts
+            else self.segments.observed[:, 0],
+        )
 
     def simulate(self, formula: Formula, starts: Array) -> "ShootingAttempt | None":
         operations = 6 * starts.shape[1] + 4 * len(formula.terms)
@@ -121,15 +129,13 @@ class ShootingAttempt:
     def residual(self) -> Array:
         return self.miss[self.problem.counted].T
 
-    def smoothed(self, rows: Array, logged: Array) -> Array:
-        """The simulated states at these rows of the data, or the logged ones where none was simulated."""
-        segments = self.problem.segments
-        mine, knots = segments.rows.ravel(), self.path[:, :: segments.motion.stepping.substeps]
-        order = np.argsort(np.where(np.repeat(self.lost, knots.shape[1]), -1, mine), kind="stable")[
-            self.lost.sum() * knots.shape[1] :
-        ]
-        found = order[(np.searchsorted(mine[order], rows, side="right") - 1).clip(0)]
-        return np.where((mine[found] == rows)[:, None], knots.reshape(len(mine), -1)[found], logged)
+    def smoothed(self, rows: Array) -> Array:
+        """The simulated states at these rows of the data; the logged ones where none was, or where it went astray."""
+        segments, misses = self.problem.segments, np.abs(self.miss).mean(axis=1)
+        is_sound = (misses <= GROSS * np.median(misses, axis=0) + self.problem.floors).all(axis=1) & ~self.lost
+        states = self.problem.dataset.data.states.copy()
+        states[segments.rows[is_sound]] = self.path[is_sound, :: segments.motion.stepping.substeps]
+        return states[rows]
 
     def linearise(self, weights: Array) -> "ShootingLinear":
         # The closures must not hold `self`, or every fit would wait for the cycle collector.

@@ -20,6 +20,7 @@ MOST_EVIDENCE = 150.0  # a model's error is not white, so even long data is only
 LEAST_SCALE = 0.5  # of the mean absolute residual: under a Student-t's scale on normal noise, so it costs nothing there
 CORRECTION_GAIN = 15  # by which the quotients' error falls once it is corrected
 CORRECTION_SUBSTEPS = 4
+DERIVED_ERROR = 0.01  # a computed rate is blurred over several steps
 COARSE = 0.006  # the quotients' error from which it pays to evaluate the rates twice a step
 
 
@@ -60,6 +61,8 @@ class WeakForm:
     @property
     def precision(self) -> float:
         """Finer terms would fit the quotients' own error. A correction leaves about its square."""
+        if self.dataset.data.signals.derived:
+            return max(DERIVED_ERROR, self._error)
         return max(QUOTIENT_ERROR / CORRECTION_GAIN, (2 * self._error) ** 2) if self.guide else self._error
 
     def corrected(self, guide: Formula) -> "WeakForm":

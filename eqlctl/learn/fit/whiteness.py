@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 
 from eqlctl.learn.fit.problem import Fit
-from eqlctl.learn.fit.shooting import ShootingLinear
+from eqlctl.learn.fit.shooting import GROSS, ShootingLinear
 
 DRAWS = 64
 SURE = 4.5  # deviations of the draws; a fit takes a few dozen such tests
-GROSS = 7.0  # scales: beyond normal noise, however long the log
+NEARLY_WHITE, CHANCE = 0.25, 3.0  # correlation between neighbours, and deviations of that in a short log
 
 
 class Whiteness(NamedTuple):
@@ -48,4 +48,12 @@ def whiteness(fit: Fit) -> Whiteness:
 
 def is_explained(fit: Fit) -> bool:
     """Whether the residual is at rounding level, or white."""
-    return fit.is_at_floor or (fit.problem.free_starts and whiteness(fit).excess < SURE)
+    if fit.is_at_floor or not fit.problem.free_starts:
+        return fit.is_at_floor
+    # A few large misses blunt the test, but not the correlation.
+    found, chance = whiteness(fit), CHANCE / np.sqrt(fit.weights.shape[1])
+    return found.excess < SURE and found.correlation < max(NEARLY_WHITE, chance)
+
+
+def is_nearly_white(fit: Fit) -> bool:
+    return whiteness(fit).correlation < NEARLY_WHITE

@@ -48,7 +48,9 @@ def propose_products(fit: Fit, vocabulary: Vocabulary) -> dict[Slot, list[Monomi
 
 
 def propose_linear(fit: Fit, vocabulary: Vocabulary) -> dict[Slot, list[Monomial]]:
-    return {Slot("numerator", output): products(tuple(vocabulary.factors), 1, MANY) for output in fit.formula.outputs}
+    """Each factor alone, and each unit that starts on a rate."""
+    factors = (*vocabulary.factors, *vocabulary.factors_of(vocabulary.blank.units))
+    return {Slot("numerator", output): products(factors, 1, MANY) for output in fit.formula.outputs}
 
 
 def alignment(columns: Columns, unit: int, other: int) -> tuple[float, float] | None:

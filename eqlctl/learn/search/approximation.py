@@ -10,9 +10,10 @@ from eqlctl.learn.budget import Budget
 from eqlctl.learn.expression.formula import Formula
 from eqlctl.learn.fit.problem import Fit, fit_constants, measure
 from eqlctl.learn.fit.shooting import ShootingProblem
+from eqlctl.learn.fit.whiteness import is_nearly_white
 from eqlctl.learn.prepare.dataset import HORIZON_STEPS, Dataset
 from eqlctl.learn.propose.library import propose_linear
-from eqlctl.learn.search.calibration import best_of, is_nearly_white, refined
+from eqlctl.learn.search.calibration import best_of, refined
 from eqlctl.learn.search.descent import Propose
 from eqlctl.learn.search.reading import best_reading
 from eqlctl.learn.search.rounds import is_short

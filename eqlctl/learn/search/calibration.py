@@ -16,23 +16,27 @@ from eqlctl.learn.expression.terms import Slot, variable
 from eqlctl.learn.expression.vocabulary import Vocabulary
 from eqlctl.learn.fit.problem import Fit, fit_constants, refitted
 from eqlctl.learn.fit.shooting import ShootingProblem
-from eqlctl.learn.fit.whiteness import is_explained, whiteness
+from eqlctl.learn.fit.whiteness import is_explained, is_nearly_white
 from eqlctl.learn.prepare.dataset import Dataset
 from eqlctl.learn.propose.protocol import Terms
-from eqlctl.learn.search.descent import PROGRESS, Effort, Propose, search
+from eqlctl.learn.search.descent import PROGRESS, Effort, Propose, search, settled
 from eqlctl.learn.search.reading import best_reading
 from eqlctl.learn.search.rounds import MOST_CONSTANTS, is_short
 
 MOST_EVIDENCE = 300.0  # samples that data is worth while its residual is far from white
-NEARLY_WHITE = 0.25  # correlation between neighbours
 LONGER = 3  # horizons: under noise, longer segments average more of it
+FAINT = 2e-4  # of a rate's deviation
 EXPANSIONS = 12
 TERMS_PER_RATE = 30
 
 
 def denoised(dataset: Dataset, formula: Formula, budget: Budget) -> Fit | None:
     """The constants of maximum likelihood under sensor noise, and the best reading of the data for them."""
-    fit = fit_constants(ShootingProblem(dataset, dataset.training, dataset.horizon, budget), formula)
+    blunted = {
+        term for term in formula.fixed if term[0].role == "argument" and term[0].key in dataset.vocabulary.sharpest
+    }
+    formula = replace(formula, fixed=formula.fixed - blunted)
+    fit = settled(ShootingProblem(dataset, dataset.training, dataset.horizon, budget), formula, dataset.vocabulary)
     return fit and weighed(best_reading(weighed(fit)))
 
 
@@ -40,10 +44,6 @@ def weighed(fit: Fit) -> Fit:
     """With the evidence that its residual warrants."""
     most = np.inf if fit.is_at_floor or is_nearly_white(fit) else MOST_EVIDENCE
     return fit if most == fit.problem.most_evidence else Fit(replace(fit.problem, most_evidence=most), fit.attempt)
-
-
-def is_nearly_white(fit: Fit) -> bool:
-    return whiteness(fit).correlation < NEARLY_WHITE
 
 
 def refined(fit: Fit, propose: Propose | None, expansions: int = EXPANSIONS) -> Fit:
@@ -61,10 +61,23 @@ def polished(fit: Fit, propose: Propose | None) -> Fit:
         if (searched := refined(fit, propose, 1)).score > fit.score - PROGRESS:
             break
         fit = weighed(best_reading(weighed(searched)))
-    if not fit.is_at_floor and is_nearly_white(fit) and (longer := refitted(fit, horizon=LONGER * fit.problem.horizon)):
+    if fit.is_at_floor:
+        return _without_faint_terms(fit) if propose else fit
+    if is_nearly_white(fit) and (longer := refitted(fit, horizon=LONGER * fit.problem.horizon)):
         longer = refined(longer, propose) if is_nearly_white(longer) else longer
         return longer if is_nearly_white(longer) or is_explained(fit) else fit
     return fit
+
+
+def _without_faint_terms(fit: Fit) -> Fit:
+    """A faint term may only make up for the integrator's error. It goes if another number of substeps then fits."""
+    columns, formula = fit.linear.columns, fit.formula
+    sizes = np.abs(formula.constants) * (
+        np.abs(columns.jacobian()).mean(axis=2) / (columns.predictions.std(axis=1) + 1e-300)
+    ).max(axis=1)
+    faint = [term for term, size in zip(formula.terms, sizes) if size < FAINT]
+    fewer = fit_constants(fit.problem, formula.changed({}, faint), fit) if faint else None
+    return fewer if fewer and (fewer := best_reading(fewer)).is_at_floor else fit
 
 
 def released(fit: Fit, propose: Propose) -> Fit | None:

@@ -59,7 +59,7 @@ def settled(problem: Problem, formula: Formula, vocabulary: Vocabulary, near: Fi
     fit = fit_constants(problem, tidied(formula, vocabulary), near)
     if not (fit and vocabulary.factors_of(fit.formula.live_units)):
         return fit
-    if (flat := flattened(fit.formula, fit.linear.columns, vocabulary)) is fit.formula:
+    if (flat := flattened(fit, vocabulary)) is fit.formula:
         return fit
     return settled(problem, flat, vocabulary, near) if len(flat.terms) <= len(formula.terms) + MOST_UNFOLDED else None
 

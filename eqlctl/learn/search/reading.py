@@ -13,6 +13,7 @@ from eqlctl.learn.prepare.plain import remainder
 
 SUBSTEPS = (1, 2, 3, 4, 5, 8, 12, 20, 32)
 SAME_PATH = 0.05  # of the residual: an integrator that changes the path by less is fine enough
+PERFECT = 1e-3  # of the rounding floor: only the simulator's own rule leaves so little
 DELAY_COST, FRACTION_COST = 2 * TERM_COST, TERM_COST  # of any delay, and of one between two whole steps
 DELAY_STEPS, DELAY_NUDGE = 4, 0.05  # Gauss–Newton steps, and the share of a logged step that gives the slope
 STEPS = 4  # of the solver: a change of reading moves the constants little
@@ -81,22 +82,23 @@ def _with_best_delay(fit: Fit) -> Fit:
 
 
 def _with_best_substeps(fit: Fit) -> Fit:
-    """The fewest that integrate finely enough; or, since a simulator has its own, a number that fits exactly."""
+    """The fewest that integrate finely enough; or, since a simulator has its own, a number that fits better."""
     problem, dataset, stepping = fit.problem, fit.problem.dataset, fit.problem.dataset.motion.stepping
-    found, coarser = [fit], None
+    best, coarser = fit, None
     for substeps in SUBSTEPS if stepping.rule == "rk4" else ():
-        if found[-1].is_far_below or (substeps > stepping.substeps and not problem.budget.allows()):
+        is_perfect = (np.abs(best.attempt.residual).mean(axis=1) < PERFECT * problem.floors).all()
+        if is_perfect or (substeps > stepping.substeps and not problem.budget.allows()):
             break
         finer = replace(dataset, motion=replace(dataset.motion, stepping=stepping.replace(substeps=substeps)))
         attempt = replace(problem, dataset=finer).simulate(fit.formula, fit.attempt.path[:, 0])
-        scales = np.min([each.scales for each in found], axis=0)
-        if (
-            attempt
-            and coarser
-            and (np.abs(attempt.residual - coarser.residual).mean(axis=1) < SAME_PATH * scales).all()
-        ):
-            is_same = coarser.problem.dataset.motion == dataset.motion
-            return fit if is_same else refitted(found[-1], STEPS, dataset=coarser.problem.dataset) or fit
-        coarser = attempt
-        found += filter(None, [attempt and substeps > stepping.substeps and refitted(found[-1], STEPS, dataset=finer)])
-    return min(found, key=lambda each: each.loss)
+        change = np.abs(attempt.residual - coarser.residual).mean(axis=1) if attempt and coarser else np.inf
+        if coarser and (change < SAME_PATH * best.scales).all():
+            is_fewer = coarser.problem.segments.seconds.size < best.problem.segments.seconds.size
+            fewer = refitted(best, STEPS, dataset=coarser.problem.dataset) if is_fewer else None
+            return fewer if fewer and fewer.score < best.score + TERM_COST else best
+        coarser, other = (
+            attempt,
+            refitted(best, STEPS, dataset=finer) if attempt and substeps > stepping.substeps else None,
+        )
+        best = other if other and other.loss < best.loss else best
+    return best

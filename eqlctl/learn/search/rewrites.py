@@ -48,13 +48,14 @@ def tidied(formula: Formula, vocabulary: Vocabulary) -> Formula:
     return formula
 
 
-def flattened(formula: Formula, columns: Columns, vocabulary: Vocabulary) -> Formula:
+def flattened(fit: Fit, vocabulary: Vocabulary) -> Formula:
     """Each unit that is all but straight over the data, replaced by its tangent; and each that is too sharp,
     blunted. The same object if there is none.
     """
+    formula, columns = fit.formula, fit.linear.columns
     for unit in (each for each in reversed(formula.live_units) if each in vocabulary.families):
         slot, factors = argument(unit), vocabulary.factors_of([unit])
-        angle, sharpest = columns.total(slot), vocabulary.sharpest.get(unit, np.inf)
+        angle, sharpest = columns.total(slot), vocabulary.sharpest.get(unit, np.inf) * fit.problem.resolution
         if angle.std() > sharpest and (terms := [term for term in formula.terms if term[0] == slot]):
             formula = formula.pinned({term: formula.sums[slot][term[1]] * sharpest / angle.std() for term in terms})
         elif angle.std() < KINDS[factors[0].kind].straight:
@@ -85,7 +86,7 @@ def rewrites(fit: Fit, vocabulary: Vocabulary) -> Iterator[Formula]:
     for slot, monomial in formula.terms:  # a smooth sign gains little until it is much sharper
         if slot.role == "argument" and slot.key in vocabulary.sharpest:
             sharpened = formula.sums[slot][monomial] * vocabulary.sharpest[slot.key] / columns.total(slot).std()
-            yield formula.pinned({(slot, monomial): sharpened})
+            yield from [formula.pinned({(slot, monomial): sharpened})] * (fit.problem.resolution == 1)
     for output in formula.outputs if formula.form is QUOTIENT else ():
         slot = Slot("denominator", output)
         plain = [m for m in formula.sums[slot] if m and all(unit < vocabulary.width for unit in units_in([m]))]

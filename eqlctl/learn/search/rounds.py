@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from copy import copy
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -107,8 +107,9 @@ class WeakSearch:
         reach = max(OUTCLASSED * min(misses), CLOSE * self.weak.precision)
         return [found[index] for index in np.argsort(misses) if misses[index] <= reach]
 
+    @cached_property
     def linear(self) -> Formula:
-        """The best that is linear in the variables, and in the sin and cos of the angles."""
+        """The best that is linear in the variables, in the sin and cos of the angles, and in dry friction."""
         vocabulary, merged = self.weak.dataset.vocabulary, self.weak.dataset.vocabulary.blank
         for each in self.outputs:
             problem, blank = self.weak.problem([each.output]), vocabulary.blank.with_outputs([each.output])

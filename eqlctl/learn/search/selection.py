@@ -7,12 +7,12 @@ from eqlctl.learn.expression.forms import QUOTIENT
 from eqlctl.learn.expression.formula import Formula
 from eqlctl.learn.expression.prior import TERM_COST
 from eqlctl.learn.fit.problem import Fit, fit_constants
-from eqlctl.learn.fit.whiteness import is_explained
+from eqlctl.learn.fit.whiteness import is_explained, is_nearly_white
 from eqlctl.learn.prepare.dataset import Dataset
 from eqlctl.learn.propose.library import propose_linear
 from eqlctl.learn.propose.protocol import Proposer
 from eqlctl.learn.search.approximation import approximation
-from eqlctl.learn.search.calibration import best_of, denoised, is_linear, is_nearly_white, polished, refined, released
+from eqlctl.learn.search.calibration import best_of, denoised, is_linear, polished, refined, released
 from eqlctl.learn.search.descent import Propose
 from eqlctl.learn.search.mechanisms import propose_mechanical
 from eqlctl.learn.search.outliers import with_fewer_outliers
@@ -20,6 +20,7 @@ from eqlctl.learn.search.rounds import CLOSER, OUTCLASSED, WeakSearch, is_short
 
 CLEARLY_BETTER = 0.6  # in loss: a quarter off the error
 EXPLAINING_SHARE = 0.6  # of the work; the rest is kept for an approximation
+FAIR = 0.15  # a miss that may be the weak form's own fault
 SLACK = 1.75  # a quotient up to this many times too long may still be pruned to a short one
 
 
@@ -67,7 +68,7 @@ class _Selection:
                     seen, seen_miss, fits = (
                         first.version,
                         first.miss,
-                        [*filter(is_explained, fits), *self._calibrated()],
+                        [*filter(is_explained, fits), *self._calibrated(not seen)],
                     )
             if (explained := list(filter(is_explained, fits))) and (number or best_of(explained).is_at_floor):
                 return fits
@@ -80,11 +81,19 @@ class _Selection:
     def _propose(self, formula: Formula) -> Propose:
         return self._proposer.propose_terms if formula.form is QUOTIENT else propose_mechanical
 
-    def _calibrated(self) -> list[Fit]:
-        """The Lagrangian goes first, since it may spare a long quotient."""
-        fits: list[Fit] = []
-        for formula, _ in sorted(self._first.contenders(), key=lambda each: each[0].form is QUOTIENT):
-            is_spared = any(map(is_explained, fits)) and not is_short(formula, SLACK)
+    def _calibrated(self, is_first: bool) -> list[Fit]:
+        """The linear formula and the Lagrangian go first, since they may spare a long quotient."""
+        first, fits = self._first, []
+        formulas = sorted((formula for formula, _ in first.contenders()), key=lambda each: each.form is QUOTIENT)
+        if is_first and first.weak.miss(first.linear) < FAIR and first.linear.terms != formulas[0].terms:
+            fits += filter(None, [denoised(first.weak.dataset, first.linear, self._budget)])
+            fits = [
+                with_fewer_outliers(polished(fit, self._propose(fit.formula))) for fit in fits if is_nearly_white(fit)
+            ]
+        for formula in formulas:
+            is_spared = any(map(is_explained, fits)) and not is_short(
+                formula, SLACK if fits[0].formula.form is not QUOTIENT else 0.5
+            )
             if not is_spared and (fit := denoised(self._first.weak.dataset, formula, self._budget)):
                 # While a unit is missing, a finer search would only collect terms that stand in for it.
                 fit = polished(fit, self._propose(formula)) if self._first.is_close() or is_nearly_white(fit) else fit
@@ -95,7 +104,7 @@ class _Selection:
         """The linear formula, unless it is far behind."""
         weak, found = (
             self._first.weak,
-            [] if is_linear(best) or self._budget.is_out_of_time() else [self._first.linear()],
+            [] if is_linear(best) or self._budget.is_out_of_time() else [self._first.linear],
         )
         return [each for each in found if weak.miss(each) < OUTCLASSED * max(weak.miss(best), weak.precision)]
 
