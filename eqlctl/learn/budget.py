@@ -41,7 +41,7 @@ class Budget:
     def share(self, share: float, activity: str = "") -> Iterator[None]:
         """Within the block, only this share of the work and time that are left may be used."""
         if activity and self.allows():
-            log.info(activity)
+            log.info("%s", activity)
         deadline, kept = self._deadline, (1 - share) * max(0, self.left) if self.left < math.inf else 0
         self._deadline = min(deadline, perf_counter() + share * (deadline - perf_counter()))
         self.left -= kept

@@ -32,9 +32,9 @@ def identify(
     trials, proposer, budget = as_trials(trials), proposer_for(method), _budget(max_seconds)
     with one_quiet_thread():
         with budget.share(SEARCH_SHARE, "Searching for terms"):
-            first, (chosen, *others) = select(prepare(trials), proposer, budget, seed)
+            chosen, others, candidates = select(prepare(trials), proposer, budget, seed)
         log.info("Judging the result")
-        return learned_model(judge(chosen, others), first, proposer.name)
+        return learned_model(judge(chosen, others), candidates, proposer.name)
 
 
 def refit(model: Model, trials: Trial | Iterable[Trial], *, max_seconds: float | None = None) -> Model:

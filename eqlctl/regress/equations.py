@@ -8,8 +8,7 @@ import numpy as np
 import sympy
 
 from eqlctl.arrays import Array
-from eqlctl.learn.expression.columns import Columns, Symbols
-from eqlctl.learn.expression.formula import Formula
+from eqlctl.learn.expression import Columns, Formula, Symbols
 from eqlctl.learn.fit.problem import Fit
 from eqlctl.learn.judge.writing import constants_of, factor_origins
 from eqlctl.learn.search.front import pareto

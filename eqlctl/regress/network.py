@@ -6,8 +6,7 @@ from functools import cache
 import numpy as np
 
 from eqlctl.errors import EqlctlError
-from eqlctl.learn.expression.formula import Formula
-from eqlctl.learn.expression.terms import Slot, argument, variable
+from eqlctl.learn.expression import Formula, Slot, argument, variable
 from eqlctl.learn.propose.eql.ensemble import Ensemble, Member
 from eqlctl.learn.propose.eql.readout import as_formula
 from eqlctl.learn.propose.eql.training import Recipe, Sample

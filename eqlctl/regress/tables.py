@@ -6,8 +6,8 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from eqlctl.arrays import Array
+from eqlctl.learn.expression import Vocabulary
 from eqlctl.learn.expression.prior import READABLE_TERMS, Prior
-from eqlctl.learn.expression.vocabulary import Vocabulary
 from eqlctl.learn.fit.problem import Fit, fit_constants, measure
 from eqlctl.learn.fit.rows import RowProblem
 from eqlctl.learn.propose.protocol import Proposer

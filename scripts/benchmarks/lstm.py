@@ -14,8 +14,7 @@ from swingup import learn_and_swing
 
 import eqlctl
 from eqlctl.experiments.grid import grid
-from eqlctl.learn.expression.columns import Columns
-from eqlctl.learn.expression.terms import Monomial, Term, times
+from eqlctl.learn.expression import Columns, Monomial, Term, times
 from eqlctl.learn.propose.lstm.decoding import ranked_curves
 from eqlctl.learn.propose.lstm.grammar import GRID, evaluate, random_tree, skeleton_of
 from eqlctl.learn.propose.lstm.matching import MAX_DEGREE, Matcher

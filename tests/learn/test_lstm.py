@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import eqlctl
-from eqlctl.learn.expression.columns import Symbols
+from eqlctl.learn.expression import Symbols
 from eqlctl.learn.propose.lstm import training
 from eqlctl.learn.propose.lstm.decoding import ranked_curves
 from eqlctl.learn.propose.lstm.grammar import GRID, MAX_TOKENS, evaluate, is_complete, random_tree, skeleton_of

@@ -3,8 +3,7 @@ import pytest
 import sympy
 import torch
 
-from eqlctl.learn.expression.columns import Symbols
-from eqlctl.learn.expression.terms import variable
+from eqlctl.learn.expression import Symbols, variable
 from eqlctl.learn.propose.eql.ensemble import Scaling
 from eqlctl.learn.propose.eql.network import Shape, backward, forward, initial_weights, with_ones
 from eqlctl.learn.propose.eql.readout import as_formula

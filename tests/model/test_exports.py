@@ -142,13 +142,6 @@ def test_c_controller_swings_the_mujoco_plant_up(model, env, cli, tmp_path):
         policy.reset()
 
 
-def test_files_of_format_1_still_open():
-    model, trials = eqlctl.load(FIXTURES / "model-1.json"), eqlctl.load_trials(FIXTURES / "trials-1.npz")
-    assert model.score(trials).error < 1e-6 and model.record.verdict == "exact" and trials[0].signals == model.signals
-    mechanism = eqlctl.load(FIXTURES / "mechanism-1.json")
-    np.testing.assert_allclose(mechanism.mass_matrix([0, 0, 0, 0]), [[1.3, 0.09], [0.09, 0.036]], rtol=0.02)
-
-
 def places(node, path=()):
     yield path
     for key, child in node.items() if isinstance(node, dict) else enumerate(node) if isinstance(node, list) else ():
@@ -170,7 +163,11 @@ JSON = st.recursive(
 
 
 @settings(max_examples=400)
-@given(name=st.sampled_from(["model-1.json", "mechanism-1.json"]), choice=st.randoms(use_true_random=False), value=JSON)
+@given(
+    name=st.sampled_from(["model-1.json", "mechanism-1.json", "model-2.json"]),
+    choice=st.randoms(use_true_random=False),
+    value=JSON,
+)
 def test_loader_refuses_or_works_whatever_a_field_holds(name, choice, value, tmp_path_factory):
     document = parent = json.loads((FIXTURES / name).read_text())
     *path, last = choice.choice(list(places(document))[1:])

@@ -9,6 +9,7 @@ import numpy as np
 
 from eqlctl.arrays import Array
 from eqlctl.learn.expression.columns import Columns
+from eqlctl.learn.expression.forms import QUOTIENT
 from eqlctl.learn.expression.formula import Formula
 from eqlctl.learn.expression.terms import Monomial, Term, variable
 from eqlctl.model.factors import FACTOR_COST, FAMILIES, KINDS
@@ -22,12 +23,25 @@ UNUSUAL_FORCE_COST = 15.0  # most machines are linear in their inputs, and a joi
 READABLE_TERMS, UNREADABLE_COST = 7, 60.0  # an approximation is only of use if it is short
 STAND_IN_COST = 25.0  # where the truth is out of reach, a sinusoid or a denominator can mimic some of anything
 DEGREE_COST = 3.0  # so can long products: times the square of the factors beyond the first
+MOST_CONSTANTS = 480  # in a whole model, so that their covariance fits in its file
 INSIDE_PROBES, AROUND_PROBES = 256, 512
 
 
 @cache
 def term_cost(monomial: Monomial) -> float:
     return TERM_COST + sum(FACTOR_COST if f.kind == "variable" else KINDS[f.kind].cost for f in monomial)
+
+
+def is_short(explicit: Formula, slack: float = 1.0) -> bool:
+    """A longer explicit form is neither readable nor likely to be right where a mechanical one fits as well."""
+    return len(explicit.terms) <= slack * (READABLE_TERMS + 1) * len(explicit.outputs)
+
+
+def needs_no_unit(formula: Formula) -> bool:
+    """Not if it is a long quotient, or may hold a unit's series: a variable cubed, or one below the line."""
+    most = {"denominator": 0}
+    is_series = any(m.count(f) > most.get(slot.role, 2) for slot, m in formula.terms for f in m if f.kind == "variable")
+    return not is_series and (formula.form is not QUOTIENT or is_short(formula))
 
 
 def size_of(formula: Formula) -> float:
@@ -39,13 +53,14 @@ def size_of(formula: Formula) -> float:
 class Prior:
     """Attributes:
     inside, around: points at which divisors are checked: the data with each angle anywhere, and twice as wide.
-    is_approximation: whether each rate should be short enough to read.
+    is_approximation: whether each rate should be short enough to read. surcharge: on each term.
     """
 
     inside: Array
     around: Array
     inputs: frozenset
     is_approximation: bool = False
+    surcharge: float = 0.0
 
     @classmethod
     def of(cls, points: Array, angles: Sequence[int] = (), inputs: Sequence[int] = ()) -> "Prior":
@@ -72,7 +87,7 @@ class Prior:
         )
 
     def extra(self, term: Term) -> float:
-        """The cost, beyond its size, of a curved input, a joint force that is a product, or a likely stand-in."""
+        """The cost, beyond its size, of a curved input, a joint force that is no friction, or a likely stand-in."""
         slot, monomial = term
         is_curved = sum(factor in self.inputs for factor in monomial) > (slot.role in ("numerator", "force"))
         is_friction = len(monomial) == 3 and monomial[1:] == (variable(slot.key),) * 2
@@ -81,4 +96,8 @@ class Prior:
         is_flexible = slot.role == "denominator" or any(factor.kind in FAMILIES["sinusoid"] for factor in learned)
         degree = (len(learned) + sum(factor.kind == "variable" for factor in monomial)) * (slot.role == "numerator")
         stand_in = STAND_IN_COST * is_flexible + DEGREE_COST * max(0, degree - 1) ** 2
-        return UNUSUAL_FORCE_COST * (is_curved + 2 * is_mixed) + self.is_approximation * stand_in
+        is_foreign = slot.role == "force" and any(
+            f.kind == "variable" and f.key != slot.key and f not in self.inputs for f in monomial
+        )
+        unusual = UNUSUAL_FORCE_COST * (is_curved + 2 * is_mixed) + FACTOR_COST * is_foreign
+        return unusual + self.is_approximation * stand_in + self.surcharge

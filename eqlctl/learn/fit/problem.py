@@ -9,10 +9,8 @@ import numpy as np
 
 from eqlctl.arrays import Array
 from eqlctl.learn.budget import Budget
-from eqlctl.learn.expression.columns import Columns
-from eqlctl.learn.expression.formula import Formula
+from eqlctl.learn.expression import Columns, Formula, Monomial, Slot
 from eqlctl.learn.expression.prior import Prior
-from eqlctl.learn.expression.terms import Monomial, Slot
 from eqlctl.learn.fit.solver import LevenbergMarquardt
 
 ROUNDING = 1e-6  # of a signal's deviation: what single precision and a simulator's own integrator leave

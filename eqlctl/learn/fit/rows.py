@@ -8,8 +8,7 @@ import numpy as np
 
 from eqlctl.arrays import Array
 from eqlctl.learn.budget import Budget
-from eqlctl.learn.expression.columns import Columns
-from eqlctl.learn.expression.formula import Formula
+from eqlctl.learn.expression import Columns, Formula
 from eqlctl.learn.expression.prior import Prior
 from eqlctl.learn.fit.problem import ROUNDING, Attempt, Linear
 

@@ -8,10 +8,9 @@ import numpy as np
 
 from eqlctl.arrays import Array
 from eqlctl.learn.budget import Budget
-from eqlctl.learn.expression.columns import NUDGE, Columns
-from eqlctl.learn.expression.formula import Formula
+from eqlctl.learn.expression import Columns, Formula, Monomial, Slot
+from eqlctl.learn.expression.columns import NUDGE
 from eqlctl.learn.expression.prior import Prior
-from eqlctl.learn.expression.terms import Monomial, Slot
 from eqlctl.learn.fit.problem import ROUNDING, Attempt, Linear
 from eqlctl.learn.fit.simulation import Segments
 from eqlctl.learn.fit.weak import LEAST_SCALE
@@ -25,6 +24,7 @@ LATE = 0.6  # of a prediction: only after that are its errors of one size
 OVERLAP = 15  # predictions that share a step
 RESOLUTION = 8.0  # a simulation from a fitted start follows a switch between the samples
 GROSS = 7.0  # times the typical miss: beyond normal noise, however long the log
+SURCHARGE = 2.5  # χ²: at full evidence, every wrong term has a fair chance to look right
 STABLE_RATE = 2.0  # times a substep: Runge–Kutta is stable up to 2.8
 
 
@@ -82,7 +82,11 @@ class ShootingProblem:
 
     @cached_property
     def prior(self) -> Prior:
-        return replace(self.dataset.prior, is_approximation=self.most_evidence < np.inf and not self.free_starts)
+        return replace(
+            self.dataset.prior,
+            is_approximation=not self.free_starts,
+            surcharge=SURCHARGE * (self.most_evidence == np.inf),
+        )
 
     def attempt(self, formula: Formula, near: Attempt | None = None) -> "ShootingAttempt | None":
         return self.simulate(

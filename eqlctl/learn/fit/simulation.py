@@ -7,8 +7,7 @@ import casadi as ca
 import numpy as np
 
 from eqlctl.arrays import Array, stretches
-from eqlctl.learn.expression.formula import Formula
-from eqlctl.learn.expression.values import Values
+from eqlctl.learn.expression import Formula, Values
 from eqlctl.learn.prepare.kinematics import Motion
 from eqlctl.learn.prepare.transitions import Transitions
 from eqlctl.model.buffered import Buffered, dense_function

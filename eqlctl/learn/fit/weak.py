@@ -8,8 +8,7 @@ from scipy import sparse
 
 from eqlctl.arrays import Array
 from eqlctl.learn.budget import Budget
-from eqlctl.learn.expression.columns import Columns
-from eqlctl.learn.expression.formula import Formula
+from eqlctl.learn.expression import Columns, Formula
 from eqlctl.learn.fit.rows import RowProblem
 from eqlctl.learn.prepare.dataset import Dataset
 from eqlctl.learn.prepare.delay import QUOTIENT_ERROR

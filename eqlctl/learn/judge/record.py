@@ -6,14 +6,14 @@ from typing import Any
 from eqlctl.learn.expression.forms import QUOTIENT
 from eqlctl.learn.judge.verdict import Judgement
 from eqlctl.learn.judge.writing import constants_of, factor_origins, form_of, front_of
-from eqlctl.learn.search.rounds import WeakSearch
+from eqlctl.learn.search.candidates import Candidates
 from eqlctl.model.estimates import Estimates
 from eqlctl.model.form import Form
 from eqlctl.model.model import Model
 from eqlctl.model.record import Constant, Record
 
 
-def learned_model(judgement: Judgement, first: WeakSearch, method: str) -> Model:
+def learned_model(judgement: Judgement, first: Candidates, method: str) -> Model:
     fit, dataset = judgement.fit, judgement.fit.problem.dataset
     names, (form, keys) = dataset.data.signals.variables, form_of(fit)
     fronts = (
@@ -24,6 +24,7 @@ def learned_model(judgement: Judgement, first: WeakSearch, method: str) -> Model
     front = [
         candidate
         for output, fits in fronts.items()
+        if fits
         for candidate in front_of(output, fits, first.weak.problem(fits[0].formula.outputs, dataset.held_out), names)
     ]
     constants = [
@@ -84,6 +85,8 @@ def _model(
 def _notes(judgement: Judgement) -> list[str]:
     dataset, budget = judgement.fit.problem.dataset, judgement.fit.problem.budget
     data, notes = dataset.data, list(dataset.notes)
+    for place, near in dataset.stops.items():
+        notes.append(f"Left out {near.sum() * data.stride} steps near the {place}, where it hits an end stop.")
     if count := int((dataset.missed & dataset.believed).sum()):
         notes.append(
             f"Left out {count * data.stride} steps that the equations miss by far, as after a push or a glitch."

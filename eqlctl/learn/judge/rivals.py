@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from eqlctl.arrays import Array
-from eqlctl.learn.expression.columns import Columns, Symbols
+from eqlctl.learn.expression import Columns, Monomial, Slot, Symbols, argument, variable
 from eqlctl.learn.expression.forms import Lagrangian
 from eqlctl.learn.expression.prior import term_cost
-from eqlctl.learn.expression.terms import Monomial, Slot, argument, near, products, units_behind, variable
+from eqlctl.learn.expression.terms import near, products, units_behind
 from eqlctl.learn.fit.problem import Fit
 from eqlctl.learn.judge.writing import place_of
 from eqlctl.learn.propose.library import FEW
@@ -94,7 +94,11 @@ class Rivals:
             pull = left[new, old] / variances[new, old]
             change = (size[new] + pull * error[new] ** 2 * shares[new, old]) * changes[new] - pull * self._pulls[old]
             if terms[old][0].role not in ("argument", "parameter") and (gap := self._disagreement(change)) > 1:
-                yield f"{self._text(slot, monomials[new])} in place of {self._product(terms[old][1])}", float(gap)
+                where = "" if terms[old][0] == slot else f" in the {self._place(terms[old][0])}"
+                yield (
+                    f"{self._text(slot, monomials[new])} in place of {self._product(terms[old][1])}{where}",
+                    float(gap),
+                )
 
         shapes = Counter(self._variables(m) for each, m in terms if each.key == slot.key and each.role != "argument")
         for monomial, hidden in zip(monomials, NEXT_TERM * ERRORS * error * reach):
@@ -132,6 +136,8 @@ class Rivals:
     def _product(self, monomial: Monomial) -> str:
         return show(self._symbols.monomial(monomial)) if monomial else "a constant"
 
+    def _place(self, slot: Slot) -> str:
+        return place_of(slot, self._symbols, [f"{name}'" for name in self._signals.states])
+
     def _text(self, slot: Slot, monomial: Monomial) -> str:
-        place = place_of(slot, self._symbols, [f"{name}'" for name in self._signals.states])
-        return f"whether the {place} has {self._product(monomial)}"
+        return f"whether the {self._place(slot)} has {self._product(monomial)}"

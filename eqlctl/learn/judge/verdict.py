@@ -77,7 +77,9 @@ def _doubts(final: Fit, others: Sequence[Fit], ranges: dict[str, tuple[float, fl
         return ["No time was left to check whether other equations fit as well."], 1.0
     worst = max(rivals.found, key=rivals.found.__getitem__, default=None)
     advice = "Record for longer, with the inputs moved at random and each on its own."
-    return [f"The data cannot tell {worst}, which matters within its ranges. {advice}"] * bool(worst), rivals.widening
+    return [
+        f"The data cannot tell {worst}, which matters within its ranges. {advice}"
+    ] if worst else [], rivals.widening
 
 
 def _on_all_data(chosen: Fit) -> Fit:

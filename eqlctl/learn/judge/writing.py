@@ -5,10 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 import sympy
 
-from eqlctl.learn.expression.columns import Symbols
+from eqlctl.learn.expression import Formula, Slot, Symbols
 from eqlctl.learn.expression.forms import POTENTIAL, Lagrangian, mass
-from eqlctl.learn.expression.formula import Formula
-from eqlctl.learn.expression.terms import Slot
 from eqlctl.learn.fit.problem import Fit
 from eqlctl.learn.fit.rows import RowProblem
 from eqlctl.model.form import Form

@@ -10,8 +10,8 @@ from scipy.ndimage import maximum_filter1d, minimum_filter1d
 from eqlctl.arrays import Array
 from eqlctl.data.trial import Trial, may_be_smooth
 from eqlctl.errors import EqlctlError, listing
+from eqlctl.learn.expression import Vocabulary
 from eqlctl.learn.expression.prior import Prior
-from eqlctl.learn.expression.vocabulary import Vocabulary
 from eqlctl.learn.prepare.delay import guess_delay
 from eqlctl.learn.prepare.excitation import Follower, followers
 from eqlctl.learn.prepare.kinematics import Motion, Pair, find_pairs, motion_of
@@ -22,6 +22,7 @@ from eqlctl.learn.prepare.stops import find_stops
 from eqlctl.learn.prepare.transitions import Transitions
 
 MIN_STEPS, MAX_STEPS = 40, 100_000
+LARGEST = 1e100  # squares of larger values overflow
 PIECE = 2000  # steps kept together when a log is too long to use whole
 STEPS_PER_SCALE, LEAST_COARSE_STEPS = 8, 250  # finer steps than that only repeat each other
 CLEAN = 1e-5  # of each state's deviation: with less noise, averaging would only blur
@@ -35,7 +36,7 @@ FOLDS, LEAST_BLOCKS = 5, 20  # every fifth block is held out
 class Dataset:
     """Attributes:
     scale: the plant's time scale, in seconds. noise: (states,) that of each sensor, in `data`.
-    stopped: a mask of the steps at end stops. missed: one of those left out for their residual alone.
+    stops: a mask of the steps near each end stop. missed: one of those left out for their residual alone.
     """
 
     data: Transitions
@@ -46,7 +47,7 @@ class Dataset:
     vocabulary: Vocabulary
     followers: tuple[Follower, ...]
     may_be_smooth: bool
-    stopped: Array
+    stops: dict[str, Array]
     missed: Array
     notes: tuple[str, ...]
 
@@ -78,10 +79,10 @@ class Dataset:
             )
         return widths
 
-    @property
+    @cached_property
     def believed(self) -> Array:
         """A mask of the steps that no check without a model has faulted."""
-        return self.data.driven & ~self.stopped
+        return self.data.driven & ~np.any([*self.stops.values()], axis=0)
 
     @property
     def usable(self) -> Array:
@@ -119,61 +120,55 @@ class Dataset:
         return replace(self, data=replace(self.data, **changes))
 
     def without_stops(self, misses: dict[int, Array]) -> "Dataset":
-        stopped, notes, width = self.stopped, self.notes, max(1, self.horizon // 5)
-        for near, note in find_stops(self.data, self.pairs, misses, self.noise, width):
-            if (near & ~stopped).any() and (self.data.driven & ~stopped & ~near).sum() >= MIN_STEPS:
-                stopped, notes = stopped | near, (*notes, note)
-        return replace(self, stopped=stopped, notes=notes)
+        """Given what a fit cannot explain of some rates."""
+        found, width = self, max(1, self.horizon // FOLDS)
+        for pair in (each for each in self.pairs if each.rate in misses):
+            for place, near in find_stops(self.data, pair, misses[pair.rate], self.noise[pair.position], width):
+                if (found.believed & ~near).sum() >= MIN_STEPS:
+                    found = replace(found, stops=found.stops | {place: near | found.stops.get(place, False)})
+        return found
 
 
 def prepare(trials: list[Trial], delay: float | None = None) -> Dataset:
     """Without a `delay`, the likeliest is taken."""
     notes = list(dict.fromkeys(note for trial in trials for note in trial.notes))
-    _require_enough(sum(len(trial.inputs) for trial in trials))
-    data = Transitions.of(_within_limit(trials, notes))
-    if not data.moving:
-        raise EqlctlError(f"nothing moves: {listing(data.signals.states)} never change within a trial")
-    if not np.abs(np.append(data.states, data.inputs.values)).max() < 1e100:
-        raise EqlctlError("the data's values are too large to fit; rescale them")
-    data = screened(data, notes)
-    _require_enough(int(data.valid.sum()))
-    if not data.moving:
-        raise EqlctlError(f"nothing moves: {listing(data.signals.states)} change only in spikes")
-    idle = [name for column, name in enumerate(data.signals.variables) if column not in data.varying]
-    notes += [f"{name} never varies, so its effect could not be learned." for name in idle]
-
+    data = _believed(trials, notes)
     noise = sensor_noise(data)
     scale, following = time_scale(data, noise), tuple(followers(data, noise))
-    step = min(
-        scale, data.usual_length * data.dt / FOLDS, data.valid.sum() * data.dt * STEPS_PER_SCALE / LEAST_COARSE_STEPS
-    )
-    if step >= 3 * STEPS_PER_SCALE * data.dt and (noise > CLEAN * data.spread)[data.measured].any():
-        data = data.coarsened(step / STEPS_PER_SCALE)
+
+    # Coarse steps must resolve the motion, and leave enough of them in each stretch and in all.
+    span = min(scale / data.dt, data.usual_length / FOLDS)
+    stride = min(span / STEPS_PER_SCALE, data.valid.sum() / LEAST_COARSE_STEPS)
+    if stride >= 3 and (noise > CLEAN * data.spread)[data.measured].any():
+        data = data.coarsened(stride * data.dt)
         noise = noise / np.sqrt(data.stride)
         notes.append(f"Averaged the samples in groups of {data.stride}, which still resolves the motion.")
 
-    is_smooth = may_be_smooth(trials) and not data.signals.observation_space  # an env holds its actions
     pairs = find_pairs(data, int(np.clip(scale / data.dt, 1, min(data.usual_length, HORIZON_STEPS[1]))))
     redundant = [each.column for each in following if each.is_wholly and each.column > max(each.leaders, default=0)]
-    vocabulary, nothing = vocabulary_of(data, [pair.rate for pair in pairs], redundant), np.zeros_like(data.valid)
-    dataset = Dataset(
-        data,
-        scale,
-        noise,
-        pairs,
-        motion_of(data, pairs),
-        vocabulary,
-        following,
-        is_smooth,
-        nothing,
-        nothing,
-        tuple(notes),
-    )
+    vocabulary, motion = vocabulary_of(data, [pair.rate for pair in pairs], redundant), motion_of(data, pairs)
+    is_smooth = may_be_smooth(trials) and not data.signals.observation_space  # an env holds its actions
+    nothing = np.zeros_like(data.valid)
+    dataset = Dataset(data, scale, noise, pairs, motion, vocabulary, following, is_smooth, {}, nothing, tuple(notes))
     if delay is None and dataset.has_inputs:
         delay = guess_delay(data, dataset.learned, vocabulary, max(dataset.widths[state] for state in dataset.learned))
     dataset = dataset.reading(delay=delay or 0.0)
     _require_enough(int(dataset.believed.sum()), MIN_STEPS // 2)
     return dataset.without_stops(_plain_misses(dataset)) if pairs else dataset
+
+
+def _believed(trials: list[Trial], notes: list[str]) -> Transitions:
+    _require_enough(sum(len(trial.inputs) for trial in trials))
+    data = Transitions.of(_within_limit(trials, notes))
+    if not np.abs(np.append(data.states, data.inputs.values)).max() < LARGEST:
+        raise EqlctlError("the data's values are too large to fit; rescale them")
+    data = screened(data, notes)
+    _require_enough(int(data.valid.sum()))
+    if not data.measured:
+        raise EqlctlError(f"nothing moves: {listing(data.signals.states)} never change within a trial")
+    idle = [name for column, name in enumerate(data.signals.variables) if column not in data.varying]
+    notes += [f"{name} never varies, so its effect could not be learned." for name in idle]
+    return data
 
 
 def _plain_misses(dataset: Dataset) -> dict[int, Array]:

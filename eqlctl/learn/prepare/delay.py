@@ -4,9 +4,8 @@ import numpy as np
 from scipy.linalg import orth
 
 from eqlctl.data.trial import MAX_DELAY_STEPS
-from eqlctl.learn.expression.columns import Columns
+from eqlctl.learn.expression import Columns, Vocabulary
 from eqlctl.learn.expression.terms import products
-from eqlctl.learn.expression.vocabulary import Vocabulary
 from eqlctl.learn.prepare.plain import MOST_ROWS, ROWS_PER_COLUMN, generic_library, remainder, tamed
 from eqlctl.learn.prepare.scales import thinned, windows
 from eqlctl.learn.prepare.transitions import Transitions

@@ -6,8 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from eqlctl.arrays import Array
-from eqlctl.learn.expression.formula import Formula
-from eqlctl.learn.expression.values import Values
+from eqlctl.learn.expression import Formula, Values
 from eqlctl.learn.prepare.plain import MOST_ROWS, generic_library, remainder, vocabulary_of
 from eqlctl.learn.prepare.scales import WINDOW_OVERLAP, thinned, windows
 from eqlctl.learn.prepare.transitions import Transitions
@@ -66,9 +65,11 @@ class Motion:
 
 def find_pairs(data: Transitions, width: int) -> list[Pair]:
     """The positions that have a rate among the states, seen through windows of `width` steps."""
-    states, window = data.signals.states, windows(thinned(data.valid, 4 * width, MOST_ROWS), width)
-    quotients, changes = window @ data.quotients, window @ np.diff(data.states, axis=0)
-    middles = window @ data.points()[: len(states)].T
+    states, mask = data.signals.states, thinned(data.valid, 4 * width, MOST_ROWS)
+    window, points = windows(mask, width)[:, mask], data.points()[:, mask]
+    quotients, changes = window @ data.quotients[mask], window @ np.diff(data.states, axis=0)[mask]
+    middles = window @ points[: len(states)].T
+    library = generic_library(vocabulary_of(data), points, window.shape[0] // 2, len(states))
     possible = [
         _relate(position, rate, quotients[:, position], middles[:, rate], changes[:, rate])
         for position in data.moving
@@ -80,7 +81,7 @@ def find_pairs(data: Transitions, width: int) -> list[Pair]:
         for pair in possible
         if pair.mismatch < (NOISY_MISMATCH if pair.has_unit_gain else EXACT_MISMATCH)
         and abs(pair.lead) < max(1, width / 2)
-        and _is_supported(pair, data, window)
+        and _is_supported(pair, data, mask, window, library)
     ]
     pairs = [
         Pair(states.index(name[:-4]), states.index(name), 1, 0, 0, np.inf, 0)
@@ -120,14 +121,13 @@ def _relate(position: int, rate: int, quotient: Array, middle: Array, change: Ar
     )
 
 
-def _is_supported(pair: Pair, data: Transitions, window: Any) -> bool:
+def _is_supported(pair: Pair, data: Transitions, mask: Array, window: Any, library: Array) -> bool:
     """Not if other variables explain the mismatch, as a car's heading does that between its x' and its speed."""
-    points, change = data.points(), np.diff(data.states[:, pair.rate])
+    rate, change = data.points()[pair.rate, mask], np.diff(data.states[:, pair.rate]) * data.valid
     # Any linear filter on the rate's sensor adds its changes, and the changes of those.
-    filtered = np.array([points[pair.rate], change, np.gradient(change * data.valid)]) @ window.T
-    library = generic_library(vocabulary_of(data), points, window.shape[0] // 2, data.states.shape[1])
-    columns = np.vstack([filtered, np.vstack([library, library * points[pair.rate]]) @ window.T])
-    quotient = (window @ data.quotients[:, pair.position])[None]
+    filtered = np.array([rate, change[mask], np.gradient(change)[mask]]) @ window.T
+    columns = np.vstack([filtered, np.vstack([library, library * rate]) @ window.T])
+    quotient = (window @ data.quotients[mask, pair.position])[None]
     alone, beside = (np.abs(remainder(each, quotient)).mean() for each in (filtered, columns))
     freedom = max(0, 1 - len(columns) / window.shape[0])
     return bool(alone < EXACT_MISMATCH * quotient.std() or beside >= UNEXPLAINED * freedom * alone)

@@ -6,9 +6,8 @@ import numpy as np
 
 from eqlctl.arrays import Array
 from eqlctl.data.inference import is_combination
-from eqlctl.learn.expression.columns import Columns
+from eqlctl.learn.expression import Columns, Vocabulary
 from eqlctl.learn.expression.terms import products
-from eqlctl.learn.expression.vocabulary import Vocabulary
 from eqlctl.learn.prepare.transitions import Transitions
 
 MOST_ROWS, MOST_COLUMNS, ROWS_PER_COLUMN = 3000, 150, 8

@@ -57,8 +57,9 @@ class Transitions:
         # Until a trial starts, its first input is the best guess.
         held = np.concatenate([part for trial in trials for part in (trial.inputs[:1], trial.inputs)])[1:]
         runs, signals = [trial.unwrapped_states() for trial in trials], common_signals(trials)
-        turns = [np.round((run.mean(axis=0) - runs[0].mean(axis=0)) / (2 * np.pi)) * signals.is_angle for run in runs]
-        states = np.concatenate([run - 2 * np.pi * turn for run, turn in zip(runs, turns)])
+        for trial, run in zip(trials, runs):  # runs that wrap are brought to start within one turn
+            run -= 2 * np.pi * np.round((run[0] - runs[0][0]) / (2 * np.pi)) * (run != trial.states).any(axis=0)
+        states = np.concatenate(runs)
         return cls(signals, time, states, valid, Inputs(time, held, valid), dt)
 
     @cached_property
@@ -95,7 +96,15 @@ class Transitions:
 
     def points(self, fraction: float = 0.5) -> Array:
         """(variables, n): the states this far through each step, then the inputs."""
-        return np.hstack([self.states[:-1] + fraction * np.diff(self.states, axis=0), self.acting]).T
+        if fraction not in self._points:
+            self._points[fraction] = np.hstack(
+                [self.states[:-1] + fraction * np.diff(self.states, axis=0), self.acting]
+            ).T
+        return self._points[fraction]
+
+    @cached_property
+    def _points(self) -> dict[float, Array]:
+        return {}
 
     @cached_property
     def moving(self) -> list[int]:

@@ -3,10 +3,8 @@
 from collections.abc import Iterable
 
 from eqlctl.arrays import Array
-from eqlctl.learn.expression.columns import Columns
-from eqlctl.learn.expression.formula import Formula
-from eqlctl.learn.expression.terms import Factor, Monomial, Slot, argument, near, products, times, units_behind
-from eqlctl.learn.expression.vocabulary import Vocabulary
+from eqlctl.learn.expression import Columns, Factor, Formula, Monomial, Slot, Vocabulary, argument, times
+from eqlctl.learn.expression.terms import near, products, units_behind
 from eqlctl.learn.fit.problem import Fit
 
 MOST_DEGREE, MOST_INNER_DEGREE = 8, 3

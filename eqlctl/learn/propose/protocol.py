@@ -8,9 +8,7 @@ import numpy as np
 
 from eqlctl.arrays import Array
 from eqlctl.learn.budget import Budget
-from eqlctl.learn.expression.formula import Formula
-from eqlctl.learn.expression.terms import Monomial, Slot
-from eqlctl.learn.expression.vocabulary import Vocabulary
+from eqlctl.learn.expression import Formula, Monomial, Slot, Vocabulary
 from eqlctl.learn.fit.problem import Fit
 
 Terms = Mapping[Slot, Sequence[Monomial]]

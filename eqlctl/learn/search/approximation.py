@@ -7,7 +7,8 @@ import numpy as np
 
 from eqlctl.errors import EqlctlError
 from eqlctl.learn.budget import Budget
-from eqlctl.learn.expression.formula import Formula
+from eqlctl.learn.expression import Formula
+from eqlctl.learn.expression.prior import is_short
 from eqlctl.learn.fit.problem import Fit, fit_constants, measure
 from eqlctl.learn.fit.shooting import ShootingProblem
 from eqlctl.learn.fit.whiteness import is_nearly_white
@@ -16,7 +17,6 @@ from eqlctl.learn.propose.library import propose_linear
 from eqlctl.learn.search.calibration import best_of, refined
 from eqlctl.learn.search.descent import Propose
 from eqlctl.learn.search.reading import best_reading
-from eqlctl.learn.search.rounds import is_short
 
 HORIZONS = 2  # a wrong force then outweighs the error of the logged start
 EVIDENCE = 20, 100  # a rate is worth one sample for every two of the plant's time scales, within these

@@ -9,11 +9,9 @@ from dataclasses import replace
 import numpy as np
 
 from eqlctl.learn.budget import Budget
+from eqlctl.learn.expression import Formula, Slot, Vocabulary, variable
 from eqlctl.learn.expression.forms import QUOTIENT
-from eqlctl.learn.expression.formula import Formula
-from eqlctl.learn.expression.prior import TERM_COST
-from eqlctl.learn.expression.terms import Slot, variable
-from eqlctl.learn.expression.vocabulary import Vocabulary
+from eqlctl.learn.expression.prior import MOST_CONSTANTS, TERM_COST, is_short
 from eqlctl.learn.fit.problem import Fit, fit_constants, refitted
 from eqlctl.learn.fit.shooting import ShootingProblem
 from eqlctl.learn.fit.whiteness import is_explained, is_nearly_white
@@ -21,7 +19,6 @@ from eqlctl.learn.prepare.dataset import Dataset
 from eqlctl.learn.propose.protocol import Terms
 from eqlctl.learn.search.descent import PROGRESS, Effort, Propose, search, settled
 from eqlctl.learn.search.reading import best_reading
-from eqlctl.learn.search.rounds import MOST_CONSTANTS, is_short
 
 MOST_EVIDENCE = 300.0  # samples that data is worth while its residual is far from white
 LONGER = 3  # horizons: under noise, longer segments average more of it

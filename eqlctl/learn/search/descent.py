@@ -11,11 +11,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from eqlctl.arrays import Array
+from eqlctl.learn.expression import Formula, Term, Vocabulary, argument
 from eqlctl.learn.expression.forms import mass
-from eqlctl.learn.expression.formula import Formula
 from eqlctl.learn.expression.prior import UNIT_COST, term_cost
-from eqlctl.learn.expression.terms import Term, argument, units_behind, units_in
-from eqlctl.learn.expression.vocabulary import Vocabulary
+from eqlctl.learn.expression.terms import units_behind, units_in
 from eqlctl.learn.fit.problem import Fit, Problem, fit_constants
 from eqlctl.learn.propose.protocol import Terms
 from eqlctl.learn.search.front import pareto

@@ -4,8 +4,9 @@ from dataclasses import replace
 
 from eqlctl.errors import EqlctlError
 from eqlctl.learn.budget import Budget
+from eqlctl.learn.expression import Polynomial, Slot
 from eqlctl.learn.expression.forms import Given
-from eqlctl.learn.expression.terms import Polynomial, Slot
+from eqlctl.learn.expression.prior import MOST_CONSTANTS
 from eqlctl.learn.fit.problem import Fit, fit_constants
 from eqlctl.learn.fit.weak import WeakForm
 from eqlctl.learn.fit.whiteness import is_explained
@@ -13,7 +14,6 @@ from eqlctl.learn.prepare.dataset import Dataset
 from eqlctl.learn.search.approximation import approximation
 from eqlctl.learn.search.calibration import denoised, polished
 from eqlctl.learn.search.outliers import with_fewer_outliers, without_outliers
-from eqlctl.learn.search.rounds import MOST_CONSTANTS
 from eqlctl.model.model import Model
 
 

@@ -7,12 +7,10 @@ from itertools import combinations, combinations_with_replacement, product
 import numpy as np
 
 from eqlctl.arrays import Array
-from eqlctl.learn.expression.columns import Columns
+from eqlctl.learn.expression import Columns, Factor, Formula, Monomial, Slot, Vocabulary, times, variable
 from eqlctl.learn.expression.forms import POTENTIAL, Lagrangian, mass
-from eqlctl.learn.expression.formula import Formula
 from eqlctl.learn.expression.prior import term_cost
-from eqlctl.learn.expression.terms import Factor, Monomial, Slot, near, products, times, units_in, variable
-from eqlctl.learn.expression.vocabulary import Vocabulary
+from eqlctl.learn.expression.terms import near, products, units_in
 from eqlctl.learn.fit.problem import Fit
 from eqlctl.learn.fit.rows import RowProblem
 from eqlctl.learn.prepare.scales import MAD

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.ndimage import binary_dilation, maximum_filter1d
 
-from eqlctl.learn.expression.formula import Formula
+from eqlctl.learn.expression import Formula
 from eqlctl.learn.fit.problem import Fit, refitted
 from eqlctl.learn.fit.weak import WeakForm
 from eqlctl.learn.fit.whiteness import is_explained, whiteness

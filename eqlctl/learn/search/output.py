@@ -6,9 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from eqlctl.errors import EqlctlError
-from eqlctl.learn.expression.formula import Formula
-from eqlctl.learn.expression.terms import argument
-from eqlctl.learn.expression.vocabulary import Vocabulary
+from eqlctl.learn.expression import Formula, Vocabulary, argument
 from eqlctl.learn.fit.problem import Fit
 from eqlctl.learn.fit.rows import RowProblem
 from eqlctl.learn.propose.protocol import Proposal, Proposer, Request
@@ -48,13 +46,13 @@ class OutputSearch:
 
         The fresh start matters because a polynomial that has stood in for a missing unit leaves it nothing to add.
         """
-        starts, blank = [self.best, *[self.sparse for _ in self.front[:1]]], self.best.with_outputs([self.output])
+        starts, blank = [self.best, self.sparse] if self.front else [self.best], self.best.with_outputs([self.output])
         self.front = []  # the data may have changed, so old scores no longer hold
         self._explore(problem, [*(proposal.units.joined(start) for start in starts), blank])
         if not self.front:
             raise EqlctlError("the data's values are too large to fit; rescale them")
         blank = proposal.units.joined(self.best).with_outputs([self.output])
-        for start in [*[Formula()] * bool(proposal.units.sums), *proposal.starts]:
+        for start in [Formula(), *proposal.starts] if proposal.units.sums else proposal.starts:
             if len(start.terms) <= 2 * self.effort.most_terms and problem.budget.allows():
                 self._explore(problem, [blank.joined(start)])
 

@@ -6,22 +6,20 @@ from itertools import combinations, islice
 
 import numpy as np
 
-from eqlctl.learn.expression.columns import Columns
-from eqlctl.learn.expression.forms import QUOTIENT
-from eqlctl.learn.expression.formula import Formula
-from eqlctl.learn.expression.terms import (
+from eqlctl.learn.expression import (
+    Columns,
     Factor,
+    Formula,
     Monomial,
     Polynomial,
     Slot,
+    Vocabulary,
     argument,
-    combine,
-    multiply,
     times,
-    units_in,
     variable,
 )
-from eqlctl.learn.expression.vocabulary import Vocabulary
+from eqlctl.learn.expression.forms import QUOTIENT
+from eqlctl.learn.expression.terms import combine, multiply, units_in
 from eqlctl.learn.fit.problem import Fit, fit_constants
 from eqlctl.learn.propose.library import alignment
 from eqlctl.model.factors import KINDS
@@ -84,9 +82,9 @@ def rewrites(fit: Fit, vocabulary: Vocabulary) -> Iterator[Formula]:
             yield doubled
         yield from islice(_beats(formula, unit, vocabulary), 1)
     for slot, monomial in formula.terms:  # a smooth sign gains little until it is much sharper
-        if slot.role == "argument" and slot.key in vocabulary.sharpest:
+        if slot.role == "argument" and slot.key in vocabulary.sharpest and fit.problem.resolution == 1:
             sharpened = formula.sums[slot][monomial] * vocabulary.sharpest[slot.key] / columns.total(slot).std()
-            yield from [formula.pinned({(slot, monomial): sharpened})] * (fit.problem.resolution == 1)
+            yield formula.pinned({(slot, monomial): sharpened})
     for output in formula.outputs if formula.form is QUOTIENT else ():
         slot = Slot("denominator", output)
         plain = [m for m in formula.sums[slot] if m and all(unit < vocabulary.width for unit in units_in([m]))]

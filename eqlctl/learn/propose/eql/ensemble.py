@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from eqlctl.arrays import Array
-from eqlctl.learn.expression.terms import Monomial, Polynomial
+from eqlctl.learn.expression import Monomial, Polynomial
 from eqlctl.learn.propose.eql.network import Shape, backward, forward, initial_weights, with_ones
 from eqlctl.learn.propose.eql.screening import screened
 from eqlctl.learn.propose.eql.sharpening import sharpened

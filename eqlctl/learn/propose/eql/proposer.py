@@ -8,10 +8,8 @@ import numpy as np
 
 from eqlctl.arrays import Array
 from eqlctl.errors import require_positive
-from eqlctl.learn.expression.columns import Columns
-from eqlctl.learn.expression.formula import Formula
-from eqlctl.learn.expression.terms import Monomial, argument, combine, times, units_in, variable
-from eqlctl.learn.expression.vocabulary import Vocabulary
+from eqlctl.learn.expression import Columns, Formula, Monomial, Vocabulary, argument, times, variable
+from eqlctl.learn.expression.terms import combine, units_in
 from eqlctl.learn.fit.problem import Fit
 from eqlctl.learn.propose.eql.ensemble import Ensemble
 from eqlctl.learn.propose.eql.readout import Reading

@@ -6,10 +6,8 @@ from functools import cache
 import numpy as np
 
 from eqlctl.arrays import Array
-from eqlctl.learn.expression.columns import Columns
-from eqlctl.learn.expression.formula import Formula
-from eqlctl.learn.expression.terms import Factor, Polynomial, Slot, argument, combine, multiply, units_behind
-from eqlctl.learn.expression.vocabulary import Vocabulary
+from eqlctl.learn.expression import Columns, Factor, Formula, Polynomial, Slot, Vocabulary, argument
+from eqlctl.learn.expression.terms import combine, multiply, units_behind
 from eqlctl.learn.propose.eql.ensemble import Scaling
 
 _NEGLIGIBLE_ANGLE, _STRAIGHT_ANGLE = 0.04, 0.15  # radians, RMS

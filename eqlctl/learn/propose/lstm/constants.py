@@ -6,9 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from eqlctl.arrays import Array
-from eqlctl.learn.expression.formula import Formula
-from eqlctl.learn.expression.terms import Factor, Monomial, Slot, Term, argument, times, variable
-from eqlctl.learn.expression.values import Values
+from eqlctl.learn.expression import Factor, Formula, Monomial, Slot, Term, Values, argument, times, variable
 from eqlctl.learn.fit.solver import LevenbergMarquardt
 from eqlctl.learn.propose.lstm.grammar import Skeleton
 from eqlctl.model.operators import operations

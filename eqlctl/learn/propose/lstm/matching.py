@@ -6,8 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from eqlctl.arrays import Array
-from eqlctl.learn.expression.terms import Monomial, Slot, times
-from eqlctl.learn.expression.vocabulary import Vocabulary
+from eqlctl.learn.expression import Monomial, Slot, Vocabulary, times
 from eqlctl.learn.fit.problem import Fit
 
 MAX_DEGREE = 5

@@ -7,10 +7,7 @@ import numpy as np
 
 from eqlctl.arrays import Array
 from eqlctl.errors import require_whole
-from eqlctl.learn.expression.columns import Columns
-from eqlctl.learn.expression.formula import Formula
-from eqlctl.learn.expression.terms import Monomial, Slot, Term, argument, variable
-from eqlctl.learn.expression.vocabulary import Vocabulary
+from eqlctl.learn.expression import Columns, Formula, Monomial, Slot, Term, Vocabulary, argument, variable
 from eqlctl.learn.fit.problem import Fit
 from eqlctl.learn.propose.library import distinct_units
 from eqlctl.learn.propose.lstm.decoding import decode_curves

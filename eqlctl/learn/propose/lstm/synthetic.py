@@ -8,11 +8,8 @@ import torch
 from torch import Tensor
 
 from eqlctl.arrays import Array
-from eqlctl.learn.expression.columns import Columns
-from eqlctl.learn.expression.formula import Formula
+from eqlctl.learn.expression import Columns, Formula, Monomial, Slot, Term, Vocabulary, times
 from eqlctl.learn.expression.prior import Prior
-from eqlctl.learn.expression.terms import Monomial, Slot, Term, times
-from eqlctl.learn.expression.vocabulary import Vocabulary
 from eqlctl.learn.fit.problem import fit_constants
 from eqlctl.learn.fit.rows import RowProblem
 from eqlctl.learn.propose.lstm.matching import Matcher

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from eqlctl.learn.expression.terms import Monomial, Term, times
+from eqlctl.learn.expression import Monomial, Term, times
 from eqlctl.learn.propose.lstm.matching import MATCH_FEATURES, MAX_DEGREE, STEP_FEATURES, Matcher
 
 

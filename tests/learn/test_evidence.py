@@ -1,0 +1,153 @@
+"""The rules of evidence: what is left out, how the data is read, and what a verdict promises."""
+
+import logging
+from dataclasses import replace
+
+import gymnasium as gym
+import hard_logs
+import measures
+import numpy as np
+import plants
+import pytest
+import scale
+import verdicts
+from systems import PENDULUM_RATE, as_trial, pendulum, pendulum_log
+
+import eqlctl
+from eqlctl.learn.expression import Slot, times, variable
+from eqlctl.learn.prepare.dataset import prepare
+from eqlctl.learn.propose.protocol import Proposal
+from eqlctl.testing import assert_equations
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+@pytest.mark.parametrize("kind", hard_logs.KINDS)
+def test_hard_log(kind, seed):
+    result = hard_logs.learn(kind, seed)
+    assert result["right"], result["model"]
+
+
+@pytest.mark.parametrize(("plant", "noise"), [("crank", 0.0), ("duffing", 0.01), ("heater", 0.01)])
+def test_terms_do_not_depend_on_the_logging_rate(plant, noise):
+    result = hard_logs.two_rates(plant, noise, seed=0)
+    assert result["same terms"], result["model"]
+
+
+@pytest.mark.parametrize("rate", [20, 1000])
+@pytest.mark.parametrize("plant", ["pendulum", "van der Pol", "motor"])
+def test_noise_verdict_keeps_its_promise(plant, rate):
+    result = verdicts.audit(plant, "random", rate, 0.01, seed=0)
+    assert result["verdict"] == "noise" and 0.1 < result["ratio"] < 3
+
+
+def test_two_levels_cannot_show_a_dead_zone():
+    result = verdicts.audit("dead zone", "steps", 50, 0.001, seed=0)
+    assert result["verdict"] == "approximate" and "u was never between -2 and 2" in result["model"]
+
+
+def test_states_that_move_together_leave_a_rival():
+    truth = eqlctl.Model.from_equations({"x": "-x", "y": "-2*y"}, inputs={}, dt=0.02)
+    model = eqlctl.identify(plants.simulate(truth, [1, 1], lambda *_: [], 3))
+    assert model.record.verdict == "approximate" and "The data cannot tell" in str(model)
+
+
+def test_many_steps_left_out_forfeit_the_promise():
+    steps = iter(range(10**6))
+    log = pendulum_log(600, rate=lambda s, i: np.add(pendulum(s, i), (0, 25.0 * (next(steps) // 16 % 100 > 92))))
+    model = eqlctl.identify(as_trial(log))
+    assert_equations(model, {"omega": PENDULUM_RATE}, rtol=1e-3)
+    assert model.record.verdict == "approximate" and "too many for a verdict" in str(model)
+
+
+def test_free_swing_has_damping_and_no_stop():
+    rng = np.random.default_rng(0)
+    truth = scale.rods(1, rng)
+    model = eqlctl.identify(scale.free_swings(truth, rng, 1.5))
+    assert_equations(model, truth, rtol=0.02)
+    assert not any("Left out" in note for note in model.record.notes)
+
+
+def test_two_free_rods_are_a_lagrangian():
+    result = scale.swing(2, 2.0, seed=0)
+    assert result["Lagrangian"] and result["error on the data"] < 0.01 and "end stop" not in result["model"]
+
+
+@pytest.mark.parametrize("noise", [0.0, 0.03])
+def test_stops_are_found_where_the_cart_hit_them_and_nowhere_else(noise):
+    for seed in range(6):
+        collected, clean = (
+            eqlctl.collect(gym.make(measures.STANDARD, sensor_noise=each), seed=seed) for each in (noise, 0)
+        )
+        x = np.concatenate([trial.states[:, 0] for trial in clean])
+        assert prepare(collected).stops.keys() == {
+            f"{end} x" for end, reach in [("lowest", -x.min()), ("highest", x.max())] if reach > 2.4
+        }
+
+
+@pytest.mark.parametrize("rate", ["0.98*v", "v - 0.02*x"])
+def test_a_position_that_nearly_moves_at_a_state_gets_its_own_equation(rate):
+    truth = eqlctl.Model.from_equations({"x": rate, "v": "3*u - 5*x - 0.4*v"}, inputs={"u": (-2, 2)}, dt=0.02)
+    model = eqlctl.identify(plants.simulate(truth, [1, 0], plants.random_levels(truth, np.random.default_rng(0)), 10))
+    assert_equations(model, truth, rtol=1e-3)
+
+
+def test_delay_of_half_a_step():
+    env = gym.make(measures.STANDARD, action_delay=0.03)
+    model = eqlctl.identify(eqlctl.collect(env, seed=0))
+    assert (
+        model.delay == pytest.approx(0.03, abs=1e-5)
+        and measures.extrapolation_error(model, measures.true_model(env)) < 1e-4
+    )
+
+
+def test_a_real_pulse_is_no_spike():
+    truth, rng = plants.TUNING_INSIDE["pendulum"].model(0.02), np.random.default_rng(0)
+    trial = plants.simulate(
+        truth, [0.1, 0], lambda time, _: [rng.normal(0, 0.1) + 40 * (round(time * 50) % 200 == 70)], 10
+    )
+    model = eqlctl.identify(replace(trial, signals=trial.signals.replace(input_bounds=[(-1, 41)])))
+    assert "spike" not in str(model) and model.signals.input_bounds == ((-1, 41),)
+    assert_equations(model, truth, rtol=1e-3)
+
+
+def test_spikes_in_a_state_are_seen_without_a_model():
+    log = pendulum_log(400)
+    log[[0, 90, 91, 399], 2] = -9999
+    model = eqlctl.identify(as_trial(log))
+    assert model.record.verdict == "exact" and "5 steps at which omega had an isolated spike" in str(model)
+
+
+def test_clock_cuts_the_search_short_and_says_so(trials, caplog):
+    with caplog.at_level(logging.INFO, "eqlctl"):
+        model = eqlctl.identify(trials, max_seconds=1e-9)
+    assert "cut short by max_seconds" in str(model) and model.record.verdict in ("approximate", "poor")
+    assert "Judging the result" in caplog.text
+    assert eqlctl.identify(trials, max_seconds=1e4).record.verdict == "exact"
+    with pytest.raises(eqlctl.EqlctlError, match="max_seconds must be a positive number"):
+        eqlctl.identify(trials, max_seconds=0)
+
+
+def test_work_is_bounded_and_repeatable(monkeypatch):
+    monkeypatch.setattr("eqlctl.learn.identify.WORK", 1e9)
+    first, second = (scale.many_states("quadrotor", 0.0, None, seed=0)["model"] for _ in range(2))
+    assert first == second and "x' = vx" in first
+
+
+def test_own_proposer():
+    class Cubics:
+        name, lists_terms = "cubics", False
+
+        def rounds(self, is_dynamics):
+            return 0
+
+        def propose_units(self, request, round_number, rng):
+            return Proposal()
+
+        def propose_terms(self, fit, vocabulary):
+            powers = [times((variable(column),) * power) for column in vocabulary.plain for power in (1, 3)]
+            return {Slot("numerator", output): powers for output in fit.formula.outputs}
+
+    truth, trials = plants.logged(plants.TUNING_INSIDE["duffing"], "random", 50, 0.0, seed=0)
+    model = eqlctl.identify(trials, method=Cubics())
+    assert isinstance(Cubics(), eqlctl.Proposer) and model.record.method == "cubics"
+    assert_equations(model, truth, rtol=1e-4)
