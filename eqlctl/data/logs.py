@@ -35,7 +35,7 @@ def read_logs(
 
     Args:
         time: the column of seconds, or of dates or times of day. A unit in its name, as in `time (ms)`, is obeyed.
-        inputs: each row's input is held until the next row.
+        inputs: each row's input acts from that row on.
         angles: the states that are periodic.
         order: 2 if the states are positions alone; `<name>_dot` states then follow them.
         degrees: whether the angles are in degrees. By default their names and values tell. Trials are in radians.

@@ -14,7 +14,7 @@ from eqlctl.learn.search.given import fit_given
 from eqlctl.learn.search.selection import select
 from eqlctl.model.model import Model
 
-WORK = 2e10  # about half a minute of one core
+WORK, JUDGING_WORK = 2e10, 4e9  # together, about 40 s of one core
 SEARCH_SHARE = 0.85  # of `max_seconds`; the rest is for the last fit and the verdict
 
 
@@ -34,6 +34,7 @@ def identify(
         with budget.share(SEARCH_SHARE, "Searching for terms"):
             chosen, others, candidates = select(prepare(trials), proposer, budget, seed)
         log.info("Judging the result")
+        budget.left = JUDGING_WORK
         return learned_model(judge(chosen, others), candidates, proposer.name)
 
 

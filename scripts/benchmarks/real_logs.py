@@ -23,6 +23,8 @@ class Rig(NamedTuple):
     states: list[str]
     inputs: list[str]
     angles: list[str]
+    time: str = "time"
+    order: int = 1
 
 
 RIGS = {
@@ -31,19 +33,26 @@ RIGS = {
     "double_pendulum": Rig(
         "train/*.csv", "test/*.csv", ["pos1", "pos2", "vel1", "vel2"], ["tau1", "tau2"], ["pos1", "pos2"]
     ),
+    "emps": Rig("DATA_EMPS_SC.csv", "DATA_EMPS_PULSES_SC.csv", ["q_meas"], ["u_in"], [], "time_exp", 2),
 }
+FREE_PENDULUM = Rig("train.csv", "test.csv", ["angle", "speed"], [], ["angle"])
+
+
+def read(paths: Any, rig: Rig) -> list[eqlctl.Trial]:
+    return eqlctl.read_logs(
+        sorted(paths), time=rig.time, states=rig.states, inputs=rig.inputs, angles=rig.angles, order=rig.order
+    )
 
 
 def fitted(paths: Any, rig: Rig, method: str, seed: int) -> eqlctl.Model:
-    trials = eqlctl.read_logs(sorted(paths), time="time", states=rig.states, inputs=rig.inputs, angles=rig.angles)
-    return eqlctl.identify(trials, method=method, seed=seed)
+    return eqlctl.identify(read(paths, rig), method=method, seed=seed)
 
 
 def prediction_errors(model: eqlctl.Model, paths: Any) -> dict[str, float]:
     """From every 10th row, 0.3 s ahead by RK4 with one step a row: each position's median error, in mm or mrad."""
     misses = []
     for path in paths:
-        table = pd.read_csv(path, comment="#")
+        table = pd.read_csv(path, comment="#").rename(columns={"time_exp": "time", "v_est": "q_meas_dot"})
         time, states, inputs = (
             table["time"].to_numpy(),
             table[list(model.states)].to_numpy(),
@@ -86,14 +95,28 @@ def torque_gain(data: str, log: str, seed: int) -> dict[str, Any]:
     model = fitted((Path(data) / "pendulum" / log).glob("*.csv"), RIGS["pendulum"], "eql", seed)
     x = np.column_stack([np.linspace(-np.pi, np.pi, 50), np.zeros(50)])
     return {
+        "free": (free_swing, grid(log=FREE_PENDULUM[:2], every=[1, 20], seed=harness.seeds(1))),
         "gain": float(np.mean(model.derivative(x, [0.5]) - model.derivative(x, [-0.5]), axis=0)[1]),
         "model": str(model),
     }
 
 
+def free_swing(data: str, log: str, every: int, seed: int) -> dict[str, Any]:
+    """From every row, at 1 kHz, or from fewer."""
+    runs = read([Path(data) / "free_pendulum" / log], FREE_PENDULUM)
+    trials = [
+        eqlctl.Trial(run.time[::every], run.states[::every], run.inputs[every - 1 :: every], run.signals)
+        for run in runs
+    ]
+    identify, began = eqlctl.identify, perf_counter()
+    model = identify(trials, seed=seed)
+    return {"s": perf_counter() - began, "model": str(model)}
+
+
 if __name__ == "__main__":
     parts: dict[str, tuple[Any, Any]] = {
         "predict": (predict, grid(rig=RIGS, method=["eql", "lstm"], seed=harness.seeds(1))),
+        "free": (free_swing, grid(log=FREE_PENDULUM[:2], every=[1, 20], seed=harness.seeds(1))),
         "gain": (torque_gain, grid(log=["ddp", "direct_collocation", "sac"], seed=harness.seeds(1))),
     }
     harness.main(__doc__, parts, needs_data=True)

@@ -31,6 +31,10 @@ class Values:
             self._monomials[monomial] = value
         return value
 
+    def forget(self) -> None:
+        """Frees the products, of which a search looks at thousands."""
+        self._monomials = {(): self._monomials[()]}
+
     def stacked(self, monomials: Sequence[Monomial]) -> Array:
         """(monomials, n), on arrays."""
         return np.array([self.monomial(monomial) for monomial in monomials]).reshape(-1, len(self.variables[0]))

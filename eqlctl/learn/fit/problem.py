@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import count
 from typing import Any, Protocol
 
 import numpy as np
@@ -15,7 +16,8 @@ from eqlctl.learn.fit.solver import LevenbergMarquardt
 
 ROUNDING = 1e-6  # of a signal's deviation: what single precision and a simulator's own integrator leave
 DEGREES_OF_FREEDOM = 4.0  # up to a fifth of the samples may then be outliers, at little cost on clean data
-STEPS, NEGLIGIBLE_GAIN = 15, 0.1  # of the solver; the gain in χ²
+STEPS, LEAST_STEPS = 15, 2  # of the solver; the latter are taken even when the work is spent
+NEGLIGIBLE_GAIN = 0.1  # χ²
 
 
 @dataclass(frozen=True)
@@ -148,8 +150,11 @@ def measure(problem: Problem, attempt: Attempt | None) -> Fit | None:
 
 def fit_constants(problem: Problem, formula: Formula, near: Fit | None = None, steps: int = STEPS) -> Fit | None:
     fit = measure(problem, problem.attempt(formula, near.attempt if near else None))
-    tolerance = NEGLIGIBLE_GAIN / problem.evidence
-    return fit and LevenbergMarquardt().minimise(fit, steps, tolerance, lambda _: not problem.budget.is_out_of_time())
+    solver, tolerance, budget = LevenbergMarquardt(), NEGLIGIBLE_GAIN / problem.evidence, problem.budget
+    taken = count()
+    return fit and solver.minimise(
+        fit, steps, tolerance, lambda _: budget.allows() if next(taken) >= LEAST_STEPS else not budget.is_out_of_time()
+    )
 
 
 def refitted(fit: Fit, steps: int = STEPS, **changes: Any) -> Fit | None:

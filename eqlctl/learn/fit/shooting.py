@@ -17,6 +17,7 @@ from eqlctl.learn.fit.weak import LEAST_SCALE
 from eqlctl.learn.prepare.dataset import Dataset
 
 SEARCH_STEPS = 4000  # simulated at a time while terms are chosen
+MANY_STATES = 20  # with more, fewer steps are simulated, since the work on each grows with their square
 OFFSET_SHARE = 0.05  # of a state's largest value: rounding grows with an offset, whatever the motion
 RUNAWAY, MOST_LOST = 1e3, 0.1  # deviations at which a segment is lost, and the share of them that may be
 WORST_MISS = 3.0  # deviations: a prediction that far off says nothing, however much farther it goes
@@ -50,7 +51,8 @@ class ShootingProblem:
     @cached_property
     def segments(self) -> Segments:
         data, overlap = self.dataset.data, 1 if self.free_starts else OVERLAP
-        return Segments(data, self.mask & data.valid, self.dataset.motion, self.horizon, self.most_steps, overlap)
+        most = min(self.most_steps, self.most_steps * MANY_STATES**2 // data.states.shape[1] ** 2)
+        return Segments(data, self.mask & data.valid, self.dataset.motion, self.horizon, most, overlap)
 
     @cached_property
     def channels(self) -> list[int]:

@@ -19,7 +19,7 @@ from eqlctl.learn.search.reading import other_hold
 from eqlctl.learn.search.rewrites import snapped
 from eqlctl.model.record import Verdict
 
-FINAL_STEPS, FINAL_WORK = 20_000, 3e9
+FINAL_STEPS, FINAL_WORK = 20_000, 5e8  # the most for the last fit, and for each of its steps
 MOST_MISSED = 0.02  # of the steps, left out for their residual alone
 POOR = 0.7  # of the error of the better trivial predictor
 WHOLE_CIRCLE = 0.3  # radians: an angle whose samples leave no wider gap has covered it all
@@ -84,13 +84,11 @@ def _doubts(final: Fit, others: Sequence[Fit], ranges: dict[str, tuple[float, fl
 
 def _on_all_data(chosen: Fit) -> Fit:
     dataset, formula = chosen.problem.dataset, chosen.formula
-    most = int(
-        np.clip(
-            FINAL_WORK * chosen.problem.most_steps / chosen.linear.work / (50 + len(formula.terms)),
-            chosen.problem.most_steps,
-            FINAL_STEPS,
-        )
+    work, least = (
+        chosen.linear.work * (len(formula.terms) + 4 * dataset.data.states.shape[1]),
+        chosen.problem.most_steps,
     )
+    most = int(np.clip(least * FINAL_WORK / work, least, FINAL_STEPS))
     problem = replace(chosen.problem, mask=dataset.fitted, most_steps=most)
     final = settled(problem, in_input_units(formula, dataset.data.states.shape[1]), dataset.vocabulary, chosen)
     if final and problem.free_starts:

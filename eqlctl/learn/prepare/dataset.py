@@ -147,7 +147,8 @@ def prepare(trials: list[Trial], delay: float | None = None) -> Dataset:
     pairs = find_pairs(data, int(np.clip(scale / data.dt, 1, min(data.usual_length, HORIZON_STEPS[1]))))
     redundant = [each.column for each in following if each.is_wholly and each.column > max(each.leaders, default=0)]
     vocabulary, motion = vocabulary_of(data, [pair.rate for pair in pairs], redundant), motion_of(data, pairs)
-    is_smooth = may_be_smooth(trials) and not data.signals.observation_space  # an env holds its actions
+    # An env holds its actions, and a curve through the samples needs several of them.
+    is_smooth = not data.signals.observation_space and data.usual_length > FOLDS and may_be_smooth(trials)
     nothing = np.zeros_like(data.valid)
     dataset = Dataset(data, scale, noise, pairs, motion, vocabulary, following, is_smooth, {}, nothing, tuple(notes))
     if delay is None and dataset.has_inputs:

@@ -3,7 +3,6 @@
 import numpy as np
 from scipy.linalg import orth
 
-from eqlctl.data.trial import MAX_DELAY_STEPS
 from eqlctl.learn.expression import Columns, Vocabulary
 from eqlctl.learn.expression.terms import products
 from eqlctl.learn.prepare.plain import MOST_ROWS, ROWS_PER_COLUMN, generic_library, remainder, tamed
@@ -43,7 +42,7 @@ def guess_delay(data: Transitions, states: list[int], vocabulary: Vocabulary, wi
         cost = EARLY_COST if steps < 0 else DELAY_COST * bool(steps) + STEP_COST * steps
         return min(EVIDENCE, mask.sum() / max(1, width / 3)) * 2 * np.log(misses + floors).sum() + cost
 
-    longest = min(MAX_DELAY_STEPS, data.usual_length * data.stride // 2)
+    longest = data.longest_delay
     best = min(range(-min(MOST_STEPS_EARLY, longest), longest + 1), key=score)
     finer = min((steps for steps in best + np.arange(-2, 3) / 4 if 0 < steps <= longest), key=score, default=best)
     return data.logged_dt * (finer if score(finer) < score(best) - DELAY_COST * bool(best) else best)

@@ -15,6 +15,7 @@ from eqlctl.model.stepping import Stepping
 CALIBRATION = 0.05  # by which two sensors of one motion may differ
 NOISY_MISMATCH, EXACT_MISMATCH = 0.5, 0.01  # a gain of 1 marks a rate even in noise; any other must be beyond chance
 UNEXPLAINED = 0.3  # a mismatch of which other variables leave less than this is no noise
+ALIKE = 0.5  # the cosine between a quotient and a state, below which they are not worth relating
 IMPACT = 4.0  # times the miss that most rows stay under
 SURE = 5.0  # standard errors
 MOST_SUBSTEPS = 32  # a map with more cannot be told from a flow
@@ -70,11 +71,14 @@ def find_pairs(data: Transitions, width: int) -> list[Pair]:
     quotients, changes = window @ data.quotients[mask], window @ np.diff(data.states, axis=0)[mask]
     middles = window @ points[: len(states)].T
     library = generic_library(vocabulary_of(data), points, window.shape[0] // 2, len(states))
+    likeness = np.abs(quotients.T @ middles) / np.outer(
+        *(np.linalg.norm(each, axis=0) for each in (quotients, middles))
+    )
     possible = [
         _relate(position, rate, quotients[:, position], middles[:, rate], changes[:, rate])
         for position in data.moving
         for rate in data.moving
-        if position != rate and not data.signals.is_angle[rate]
+        if position != rate and likeness[position, rate] > ALIKE and not data.signals.is_angle[rate]
     ]
     likely = [
         pair

@@ -134,6 +134,11 @@ class Transitions:
         lengths = np.array([stop - start for start, stop in stretches(self.valid)])
         return int(np.median(np.repeat(lengths, lengths)))
 
+    @property
+    def longest_delay(self) -> int:
+        """In logged steps. A longer one would leave too few whose inputs are in the log."""
+        return min(MAX_DELAY_STEPS, self.usual_length * self.stride // 2)
+
     def unbroken(self, steps: int) -> Array:
         """(n + 1 - steps,) a mask of the rows from which that many valid steps follow."""
         breaks = np.cumsum(np.append(0, ~self.valid))

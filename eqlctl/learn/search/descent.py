@@ -24,6 +24,7 @@ from eqlctl.model.mechanics import MAX_JOINTS
 
 Propose = Callable[[Fit, Vocabulary], Terms]
 
+OVERDRAFT = 3e8  # work: enough to finish a step of the search that was begun
 PROGRESS = 1.0  # χ²: a formula that gains less is no better
 MOST_GROWTH = 6  # terms at a time, since a first-order view of a denominator misleads when much changes
 MOST_UNFOLDED = 25  # terms that a straight unit may add when it is multiplied out
@@ -101,7 +102,7 @@ def search(
         if idle >= effort.patience:
             break
         for guesses in [*_neighbours(parent, propose(parent, vocabulary), effort), *zip(rewrites(parent, vocabulary))]:
-            if not problem.budget.is_out_of_time():
+            if problem.budget.allows(-OVERDRAFT):
                 visit(guesses, parent)
     return best_first(front)
 
@@ -169,6 +170,7 @@ def unit_effects(fit: Fit, terms: list[Term]) -> tuple[Array, Array]:
             block = slice(first, min(first + size, start + count))
             effects[block] = fit.linear.effects(slot, [monomial for _, monomial in terms[block]])
         start += count
+    fit.linear.columns.forget()
     lengths = np.sqrt(np.einsum("ij,ij->i", effects, effects)) + 1e-150
     effects[~np.isfinite(lengths)] = 0
     effects /= np.nan_to_num(lengths, nan=1.0, posinf=1.0)[:, None]

@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from eqlctl.data.trial import MAX_DELAY_STEPS
 from eqlctl.learn.expression.prior import TERM_COST
 from eqlctl.learn.fit.problem import Fit, refitted
 from eqlctl.learn.fit.shooting import ShootingLinear
@@ -21,7 +20,7 @@ STEPS = 4  # of the solver: a change of reading moves the constants little
 
 def best_reading(fit: Fit) -> Fit:
     fit = _with_best_substeps(fit)
-    if fit.is_at_floor or not fit.problem.dataset.has_inputs or fit.problem.budget.is_out_of_time():
+    if fit.is_at_floor or not fit.problem.dataset.has_inputs or not fit.problem.budget.allows():
         return fit
     return min((_with_best_delay(each) for each in (fit, other_hold(fit)) if each), key=_score)
 
@@ -53,7 +52,7 @@ def _score(fit: Fit) -> float:
 def _with_best_delay(fit: Fit) -> Fit:
     dataset, found = fit.problem.dataset, [fit]
     step = dataset.data.logged_dt
-    for _ in range(DELAY_STEPS * (dataset.data.delay >= 0)):
+    for _ in range(DELAY_STEPS if dataset.data.longest_delay and dataset.data.delay >= 0 else 0):
         last, steps = found[-1], _steps_late(found[-1])
         nudged = replace(last.problem, dataset=dataset.reading(delay=(steps + DELAY_NUDGE) * step))
         if last.is_at_floor or not (later := nudged.simulate(last.formula, last.attempt.path[:, 0])):
@@ -63,7 +62,7 @@ def _with_best_delay(fit: Fit) -> Fit:
         change = linear.reduce(((last.attempt.miss - later.miss) * linear.scale).reshape(len(later.miss), -1, 1))
         (effect,) = remainder(linear.jacobian, change) / DELAY_NUDGE
         shift = effect @ linear.residual / (effect @ effect + 1e-300)
-        wanted = float(np.clip(steps + shift, 0, MAX_DELAY_STEPS))
+        wanted = float(np.clip(steps + shift, 0, dataset.data.longest_delay))
         is_seen = (wanted - steps) ** 2 * (effect @ effect) > last.inflation
         if not (
             is_seen
@@ -73,7 +72,7 @@ def _with_best_delay(fit: Fit) -> Fit:
             break
         found.append(moved)
     # A logger is behind by whole rows, which under a rough input no slope points to.
-    early = range(-MOST_STEPS_EARLY * (not dataset.data.signals.observation_space), 0)
+    early = range(-min(MOST_STEPS_EARLY, dataset.data.longest_delay) * (not dataset.data.signals.observation_space), 0)
     last = found[-1]
     for whole in sorted({*early, 0, round(_steps_late(last))} - set(map(_steps_late, found))):
         if abs(whole - _steps_late(last)) <= dataset.data.stride + 1 and not last.is_at_floor:
@@ -87,7 +86,7 @@ def _with_best_substeps(fit: Fit) -> Fit:
     best, coarser = fit, None
     for substeps in SUBSTEPS if stepping.rule == "rk4" else ():
         is_perfect = (np.abs(best.attempt.residual).mean(axis=1) < PERFECT * problem.floors).all()
-        if is_perfect or (substeps > stepping.substeps and not problem.budget.allows()):
+        if is_perfect or not problem.budget.allows():
             break
         finer = replace(dataset, motion=replace(dataset.motion, stepping=stepping.replace(substeps=substeps)))
         attempt = replace(problem, dataset=finer).simulate(fit.formula, fit.attempt.path[:, 0])
