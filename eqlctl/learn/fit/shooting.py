@@ -37,6 +37,7 @@ class ShootingProblem:
         free_starts: each simulation's first state is fitted too, which is maximum likelihood under sensor noise.
             Otherwise it starts from the logged state, as a user's prediction will.
         most_evidence: what the data is worth at most, while its residual is not white.
+        precision: the share of a state's deviation below which nothing is worth explaining.
     """
 
     dataset: Dataset
@@ -46,6 +47,7 @@ class ShootingProblem:
     free_starts: bool = True
     most_evidence: float = np.inf
     most_steps: int = SEARCH_STEPS
+    precision: float = ROUNDING
     least_scale = LEAST_SCALE
 
     @cached_property
@@ -62,8 +64,12 @@ class ShootingProblem:
 
     @cached_property
     def floors(self) -> Array:
+        return np.maximum(self.precision * self.dataset.data.spread[self.channels], ROUNDING * self.sizes)
+
+    @cached_property
+    def sizes(self) -> Array:
         data = self.dataset.data
-        return ROUNDING * np.maximum(data.spread, OFFSET_SHARE * np.abs(data.states).max(axis=0))[self.channels]
+        return np.maximum(data.spread, OFFSET_SHARE * np.abs(data.states).max(axis=0))[self.channels]
 
     @cached_property
     def counted(self) -> Array:
@@ -106,7 +112,7 @@ class ShootingProblem:
         path, means = self.segments.simulate(formula, starts)
         miss, runaway = (
             (self.segments.observed - self.segments.sensed(path, means))[..., self.channels],
-            RUNAWAY / ROUNDING * self.floors,
+            RUNAWAY * self.sizes,
         )
         # One runaway segment is an outlier, not the end of the fit.
         lost = ~((np.abs(miss) < runaway).all(axis=(1, 2)) & np.isfinite(path).all(axis=(1, 2)))
@@ -114,7 +120,7 @@ class ShootingProblem:
             return None
         path[lost], means[lost] = starts[lost, None], starts[lost, None]
         miss[lost] = np.inf
-        miss = miss.clip(-WORST_MISS / ROUNDING * self.floors, WORST_MISS / ROUNDING * self.floors)
+        miss = miss.clip(-WORST_MISS * self.sizes, WORST_MISS * self.sizes)
         return ShootingAttempt(self, formula, path, means, lost, miss)
 
 

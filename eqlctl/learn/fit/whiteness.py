@@ -49,7 +49,7 @@ def whiteness(fit: Fit) -> Whiteness:
 def is_explained(fit: Fit) -> bool:
     """Whether the residual is at rounding level, or white."""
     if fit.is_at_floor or not fit.problem.free_starts:
-        return fit.is_at_floor
+        return fit.problem.free_starts
     # A few large misses blunt the test, but not the correlation.
     found, chance = whiteness(fit), CHANCE / np.sqrt(fit.weights.shape[1])
     return found.excess < SURE and found.correlation < max(NEARLY_WHITE, chance)

@@ -8,7 +8,7 @@ import numpy as np
 
 from eqlctl.arrays import Array, wrap
 from eqlctl.learn.expression.forms import Given
-from eqlctl.learn.fit.problem import Fit, fit_constants, measure
+from eqlctl.learn.fit.problem import ROUNDING, Fit, fit_constants, measure
 from eqlctl.learn.fit.whiteness import is_explained, whiteness
 from eqlctl.learn.judge.rivals import EXACT, Rivals
 from eqlctl.learn.prepare.excitation import unseen_levels
@@ -89,7 +89,7 @@ def _on_all_data(chosen: Fit) -> Fit:
         chosen.problem.most_steps,
     )
     most = int(np.clip(least * FINAL_WORK / work, least, FINAL_STEPS))
-    problem = replace(chosen.problem, mask=dataset.fitted, most_steps=most)
+    problem = replace(chosen.problem, mask=dataset.fitted, most_steps=most, precision=ROUNDING)
     final = settled(problem, in_input_units(formula, dataset.data.states.shape[1]), dataset.vocabulary, chosen)
     if final and problem.free_starts:
         # A term that only the training blocks supported was luck. None is added, so the verdict's blocks stay fresh.

@@ -17,9 +17,11 @@ from eqlctl.learn.propose.library import propose_linear
 from eqlctl.learn.search.calibration import best_of, refined
 from eqlctl.learn.search.descent import Propose
 from eqlctl.learn.search.reading import best_reading
+from eqlctl.model.stepping import Stepping
 
 HORIZONS = 2  # a wrong force then outweighs the error of the logged start
 EVIDENCE = 20, 100  # a rate is worth one sample for every two of the plant's time scales, within these
+PRECISION = 0.01  # of a position's deviation: finer terms follow the sensors' quirks, and change with the logging rate
 TIE = 0.15  # in loss: by less than this, one approximation predicts as well as another
 
 Start = tuple[Formula, Propose | None]
@@ -28,13 +30,23 @@ Start = tuple[Formula, Propose | None]
 def approximation(
     dataset: Dataset, starts: Sequence[Start], denoised: list[Fit], budget: Budget, sure: Formula | None = None
 ) -> Fit:
-    """Searches on from each start. `sure` has the terms that the weak form saw beyond doubt."""
+    """Searches on from each start. `sure` has the terms that the weak form saw beyond doubt.
+
+    A log too brief to test them again keeps those, unless others predict better.
+    """
     dataset = denoised[0].problem.dataset if denoised else dataset
+    if (
+        dataset.motion.stepping.substeps > 1
+        and dataset.motion.stepping.rule != "rk4"
+        and not dataset.data.signals.observes
+    ):
+        # A log that no map explains only had a rate that lags a little.
+        dataset = replace(dataset, motion=replace(dataset.motion, stepping=Stepping()))
     steps, (least, most) = dataset.training.sum(), HORIZON_STEPS
     horizon = max(dataset.horizon / HORIZONS, steps / EVIDENCE[0], least)
     horizon = min(horizon, HORIZONS * dataset.horizon, dataset.data.usual_length, most)
     evidence = len(dataset.learned) * float(np.clip(steps * dataset.data.dt / (HORIZONS * dataset.scale), *EVIDENCE))
-    problem = ShootingProblem(dataset, dataset.training, int(horizon), budget, False, evidence)
+    problem = ShootingProblem(dataset, dataset.training, int(horizon), budget, False, evidence, precision=PRECISION)
     fits: list[Fit] = []
     for done, (formula, propose) in enumerate(starts):
         with budget.share(1 / (len(starts) - done)):
@@ -54,5 +66,6 @@ def approximation(
         tested = measure(problem, replace(problem, dataset=fit.problem.dataset).attempt(fit.formula))
         if tested and tested.loss < best.loss + TIE:
             return fit
-    fit = fit_constants(problem, sure) if sure and is_short(sure) else None
+    is_brief = evidence <= EVIDENCE[0] * len(dataset.learned)
+    fit = fit_constants(best.problem, sure) if sure and is_short(sure) and is_brief else None
     return fit if fit and fit.loss < best.loss else best

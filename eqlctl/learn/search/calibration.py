@@ -102,7 +102,7 @@ def is_linear(formula: Formula) -> bool:
 
 def best_of(fits: Sequence[Fit]) -> Fit:
     """Exact and short beats all. Otherwise the score decides, but what fits no better than a linear one loses to it."""
-    if exact := [fit for fit in fits if fit.is_at_floor]:
+    if exact := [fit for fit in fits if fit.is_at_floor and fit.problem.free_starts]:
         return min(
             exact,
             key=lambda fit: (
