@@ -15,7 +15,7 @@ from eqlctl.schema import Schema
 MOST_WORDS = 8  # of a term, in a parameter's name
 
 
-class Lagrangian(Schema):
+class MechanicsTrees(Schema):
     """`Mechanics` as expression trees."""
 
     joints: tuple[tuple[str, str], ...]
@@ -32,14 +32,13 @@ class Form(Schema):
     """
 
     equations: dict[str, Any]
-    mechanics: Lagrangian | None = None
+    mechanics: MechanicsTrees | None = None
 
     @classmethod
     def of(cls, equations: Mapping[str, sympy.Expr], mechanics: Mechanics | None = None) -> "Form":
-        lagrangian = (
-            Lagrangian(**{name: getattr(mechanics, name) for name in Lagrangian.model_fields}) if mechanics else None
-        )
-        return cls(equations=dict(equations), mechanics=lagrangian).mapped(lambda expression, _: to_tree(expression))
+        fields = MechanicsTrees.model_fields
+        trees = MechanicsTrees(**{name: getattr(mechanics, name) for name in fields}) if mechanics else None
+        return cls(equations=dict(equations), mechanics=trees).mapped(lambda expression, _: to_tree(expression))
 
     def mapped(self, change: Callable[[Any, str], Any]) -> "Form":
         """With `change(tree, place)` in place of each tree. Both halves of the mass matrix share their places."""
@@ -117,7 +116,8 @@ class Form(Schema):
                 case ["Add" | "Mul" as name, *operands]:
                     return [name, *(lift(each, place, is_argument, operands * (name == "Mul")) for each in operands)]
                 case [str(name), *operands] if name in FUNCTIONS:
-                    return [name, *(once([each], lift, each, f"{place}__inside_{name}", True) for each in operands)]
+                    inside = f"{place}__inside_{name}"
+                    return [name, *(once([_is_number(a) and tree, a], lift, a, inside, True) for a in operands)]
             return tree
 
         return self.mapped(lambda tree, place: once((place, tree), lift, tree, place)), replaced

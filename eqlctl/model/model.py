@@ -289,7 +289,8 @@ class Model:
         if missing:
             raise EqlctlError(f"the trials lack {listing(missing)}; they have {listing(theirs.variables)}")
         states, inputs = list(map(theirs.states.index, self.states)), list(map(theirs.inputs.index, self.inputs))
-        return [Trial(trial.time, trial.states[:, states], trial.inputs[:, inputs], self.signals) for trial in trials]
+        signals = self.signals.replace(derived=[name for name in theirs.derived if name in self.states])
+        return [Trial(t.time, t.states[:, states], t.inputs[:, inputs], signals, t.notes) for t in trials]
 
 
 def load(path: PathLike) -> Model:

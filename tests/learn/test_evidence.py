@@ -91,6 +91,51 @@ def test_a_position_that_nearly_moves_at_a_state_gets_its_own_equation(rate):
     assert_equations(model, truth, rtol=1e-3)
 
 
+def spring_trial(seconds=20, dt=0.02, policy=None, **rates):
+    equations = {"x": "v", "v": "3*u - 6*x - 0.5*v"} | rates
+    truth, rng = eqlctl.Model.from_equations(equations, inputs={"u": (-2, 2)}, dt=dt), np.random.default_rng(0)
+    return plants.simulate(truth, [1, 0], policy or plants.random_levels(truth, rng), seconds)
+
+
+def test_noise_does_not_hide_that_two_sensors_disagree():
+    far, near = (plants.noisy(spring_trial(x=x), [0.02, 0.05], np.random.default_rng(0)) for x in ("1.03*v", "1.015*v"))
+    assert eqlctl.identify(far).parameters["x__v"] == pytest.approx(1.03, abs=0.01)
+    given = eqlctl.Model.from_equations({"x": "v", "v": "2*u - 5*x - 0.4*v"}, inputs={"u": (-2, 2)}, dt=0.02)
+    fitted = given.refit(near)
+    assert fitted.record.verdict == "approximate" and "x moves at 1.0" in str(fitted)
+
+
+@pytest.mark.parametrize(("push", "verdict"), [("u", "exact"), ("(u - Min(Max(u, -0.6), 0.6))", "approximate")])
+def test_a_curve_through_five_levels_promises_nothing_between_them(push, verdict):
+    levels = np.random.default_rng(0).choice([-2, -1, 0, 1, 2], 101)
+    trial = spring_trial(policy=lambda time, _: [levels[round(time * 50) // 10]], v=f"3*{push} - 6*x - 0.5*v")
+    assert eqlctl.identify(trial).record.verdict == verdict
+
+
+@pytest.mark.parametrize("equations", [{"x": "v", "v": "-9.81"}, {"x": "y", "y": "z", "z": "x"}])
+def test_constant_rates_and_rings_of_rates_are_exact(equations):
+    truth = eqlctl.Model.from_equations(equations, inputs={}, dt=0.02)
+    starts = np.random.default_rng(0).normal(0, 3, (4, len(equations)))
+    model = eqlctl.identify([plants.simulate(truth, start, lambda *_: [], 2) for start in starts])
+    assert model.record.verdict == "exact"
+    assert_equations(model, truth, rtol=1e-6)
+
+
+def test_held_out_blocks_stay_when_the_inputs_are_read_anew():
+    dataset = prepare([spring_trial()])
+    later = dataset.reading(delay=0.5)
+    assert later.held_out.any() and not (later.held_out & dataset.training).any()
+
+
+def test_longest_delay_at_a_step_that_is_no_round_number():
+    trial = spring_trial(20, dt=1 / 60)
+    early = replace(trial, time=trial.time[:-100], states=trial.states[:-100], inputs=trial.inputs[100:])
+    model = eqlctl.identify(early)
+    assert model.delay == pytest.approx(100 / 60)
+    with pytest.raises(eqlctl.EqlctlError, match="over 100 steps of these trials"):
+        model.refit(spring_trial(3, dt=0.01))
+
+
 def test_delay_of_half_a_step():
     env = gym.make(measures.STANDARD, action_delay=0.03)
     model = eqlctl.identify(eqlctl.collect(env, seed=0))
@@ -122,6 +167,7 @@ def test_clock_cuts_the_search_short_and_says_so(trials, caplog):
         model = eqlctl.identify(trials, max_seconds=1e-9)
     assert "cut short by max_seconds" in str(model) and model.record.verdict in ("approximate", "poor")
     assert "Judging the result" in caplog.text
+    assert eqlctl.identify(spring_trial(), max_seconds=1e-9).record.verdict == "poor"
     assert eqlctl.identify(trials, max_seconds=1e4).record.verdict == "exact"
     with pytest.raises(eqlctl.EqlctlError, match="max_seconds must be a positive number"):
         eqlctl.identify(trials, max_seconds=0)

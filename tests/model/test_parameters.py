@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 
 import gymnasium as gym
@@ -33,6 +34,11 @@ def test_written_numbers_become_parameters_and_structure_does_not():
     model = pendulum_model("u/2 - 9.81*sin(2*theta + 0.3)*omega**2 - omega")
     assert sorted(model.parameters.values()) == [-9.81, 0.3, 0.5] and "u/2" in str(model)
     assert np.isnan(model.covariance).all() and model.covariance.shape == (3, 3)
+
+
+def test_numbers_that_happen_to_be_equal_stay_apart():
+    model = eqlctl.Model.from_equations({"x": "Min(u, 1.5)", "y": "Max(x, 1.5)"}, inputs={"u": (0, 1)}, dt=1)
+    assert list(model.parameters.values()) == [1.5, 1.5]
 
 
 def test_a_parameter_never_takes_a_variables_name():
@@ -86,3 +92,25 @@ def test_refit_keeps_what_the_data_cannot_see():
     fitted = pendulum_model("3*u - 9*sin(theta) - 0.2*omega").refit(as_trial(log))
     assert fitted.parameters["omega__u"] == 3 and fitted.standard_errors["omega__u"] > 1e3
     assert fitted.parameters["omega__sin_theta"] == pytest.approx(-9.81, rel=1e-5) and "u never varies" in str(fitted)
+
+
+def test_refit_does_not_drift_where_two_parameters_do_one_job():
+    log = pendulum_log(400, rate=lambda state, _: pendulum(state, [1.0])) * [1, 1, 1, 0] + [0, 0, 0, 1]
+    log[:, 1:3] += np.random.default_rng(0).normal(0, 0.005, (400, 2))
+    fitted = pendulum_model("1.5*u + 0.3 - 9*sin(theta) - 0.2*omega").refit(as_trial(log)).parameters
+    assert (fitted["omega__u"], fitted["omega__1"]) == pytest.approx((1.6, 0.4), abs=0.1)
+
+
+def test_refit_promises_nothing_if_a_state_should_move_and_does_not():
+    trial = as_trial(pendulum_log(300))
+    signals = trial.signals.replace(states=("theta", "omega", "z"))
+    stuck = eqlctl.Trial(trial.time, np.column_stack([trial.states, 1 + 0 * trial.time]), trial.inputs, signals)
+    for rate, verdict in [("2 - 2*z", "exact"), ("u - 2*z", "approximate")]:
+        model = eqlctl.Model.from_equations(pendulum_model().equations | {"z": rate}, inputs={"u": (-2, 2)}, dt=0.02)
+        fitted = model.refit(stuck)
+        assert fitted.record.verdict == verdict and ("z never moves" in str(fitted)) == (verdict != "exact")
+
+
+def test_refit_keeps_what_was_noted_on_reading():
+    trial = replace(as_trial(pendulum_log(300)), notes=("Left out 3 rows.",))
+    assert "Left out 3 rows." in pendulum_model().refit(trial).record.notes

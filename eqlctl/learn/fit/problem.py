@@ -11,6 +11,7 @@ import numpy as np
 from eqlctl.arrays import Array
 from eqlctl.learn.budget import Budget
 from eqlctl.learn.expression import Columns, Formula, Monomial, Slot
+from eqlctl.learn.expression.forms import Given
 from eqlctl.learn.expression.prior import Prior
 from eqlctl.learn.fit.solver import LevenbergMarquardt
 
@@ -18,6 +19,7 @@ ROUNDING = 1e-6  # of a signal's deviation: what single precision and a simulato
 DEGREES_OF_FREEDOM = 4.0  # up to a fifth of the samples may then be outliers, at little cost on clean data
 STEPS, LEAST_STEPS = 15, 2  # of the solver; the latter are taken even when the work is spent
 NEGLIGIBLE_GAIN = 0.1  # χ²
+GIVEN_DAMPING = 1e-8  # given terms may be redundant, and must not drift on the error of their numerical slopes
 
 
 @dataclass(frozen=True)
@@ -150,8 +152,8 @@ def measure(problem: Problem, attempt: Attempt | None) -> Fit | None:
 
 def fit_constants(problem: Problem, formula: Formula, near: Fit | None = None, steps: int = STEPS) -> Fit | None:
     fit = measure(problem, problem.attempt(formula, near.attempt if near else None))
-    solver, tolerance, budget = LevenbergMarquardt(), NEGLIGIBLE_GAIN / problem.evidence, problem.budget
-    taken = count()
+    solver = LevenbergMarquardt(least=GIVEN_DAMPING) if isinstance(formula.form, Given) else LevenbergMarquardt()
+    tolerance, budget, taken = NEGLIGIBLE_GAIN / problem.evidence, problem.budget, count()
     return fit and solver.minimise(
         fit, steps, tolerance, lambda _: budget.allows() if next(taken) >= LEAST_STEPS else not budget.is_out_of_time()
     )

@@ -198,7 +198,13 @@ class ShootingAttempt:
         def effects(slot: Slot, monomials: Sequence[Monomial]) -> Array:
             return reduce(pushed(columns.effects(slot, monomials)))
 
-        return ShootingLinear(reduce(residual)[0], reduce(jacobian), effects, moved, columns, work, scale, reduce)
+        def hastened(position: int, rate: int) -> Array:
+            push = (np.eye(size)[position] + by_state[..., position]) / 2
+            return reduce(propagate((push * (segments.seconds * states[..., rate])[..., None])[..., None]))
+
+        return ShootingLinear(
+            reduce(residual)[0], reduce(jacobian), effects, moved, columns, work, scale, reduce, hastened
+        )
 
     def _transitions(self, columns: Columns) -> Array:
         """(substeps, states, states + outputs): how each one's end moves with its start, and with a push on a rate."""
@@ -222,7 +228,9 @@ class ShootingLinear(Linear):
     """Attributes:
     scale: (segments, steps + 1, channels) the weights.
     reduce: (segments, samples, k) weighted changes → (k, rows), less what the starts could do.
+    hastened: (1, rows) the effect of a gain on the rate at which a position moves.
     """
 
     scale: Array
     reduce: Callable[[Array], Array]
+    hastened: Callable[[int, int], Array]

@@ -34,8 +34,8 @@ Point = TypeVar("Point", bound=Iterate)
 class LevenbergMarquardt:
     """The damping is divided by `factor` after a step that gains, and multiplied by it after one that does not."""
 
-    def __init__(self, damping: Any = LEAST_DAMPING, factor: float = 30.0) -> None:
-        self._damping, self._factor = np.asarray(damping), factor
+    def __init__(self, damping: Any = LEAST_DAMPING, factor: float = 30.0, least: float = LEAST_DAMPING) -> None:
+        self._damping, self._factor, self._least = np.maximum(damping, least), factor, least
 
     def minimise(self, point: Point, steps: int, tolerance: float, goes_on: Callable[[Point], bool]) -> Point:
         """Until no step gains `tolerance`."""
@@ -59,7 +59,7 @@ class LevenbergMarquardt:
             trial = point.moved(share * np.linalg.solve(damped, gradient[..., None])[..., 0] / norms, share)
             holds = trial is not None and trial.loss < point.loss + tolerance
             eased, raised = self._damping / self._factor, self._damping * self._factor
-            self._damping = np.where(holds, eased.clip(LEAST_DAMPING), raised.clip(FIRST_DAMPING, 1 / LEAST_DAMPING))
+            self._damping = np.where(holds, eased.clip(self._least), raised.clip(FIRST_DAMPING, 1 / LEAST_DAMPING))
             if np.any(holds):
                 return trial
         return None

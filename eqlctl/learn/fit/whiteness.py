@@ -1,6 +1,7 @@
 """Whether a simulation's residual is sensor noise and nothing else."""
 
 from typing import NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -24,7 +25,14 @@ class Whiteness(NamedTuple):
     gross: float
 
 
+_found: WeakKeyDictionary[Fit, Whiteness] = WeakKeyDictionary()
+
+
 def whiteness(fit: Fit) -> Whiteness:
+    return _found.get(fit) or _found.setdefault(fit, _against_shuffled(fit))
+
+
+def _against_shuffled(fit: Fit) -> Whiteness:
     """Fitting the starts colours even white noise, so the residual is set against itself with its signs shuffled."""
     linear, counted, rng = fit.linear, fit.problem.counted, np.random.default_rng(0)
     assert isinstance(linear, ShootingLinear)

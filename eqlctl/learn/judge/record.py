@@ -3,7 +3,11 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
+from eqlctl.data.trial import MAX_DELAY_STEPS
 from eqlctl.learn.expression.forms import QUOTIENT
+from eqlctl.learn.fit.problem import ROUNDING
 from eqlctl.learn.judge.verdict import Judgement
 from eqlctl.learn.judge.writing import constants_of, factor_origins, form_of, front_of
 from eqlctl.learn.search.candidates import Candidates
@@ -37,6 +41,17 @@ def learned_model(judgement: Judgement, first: Candidates, method: str) -> Model
 
 
 def refitted_model(judgement: Judgement, model: Model) -> Model:
+    data = judgement.fit.problem.dataset.data
+    fitted = model.with_parameters(**dict(zip(model.parameters, judgement.fit.formula.constants)))
+    drifts = data.seconds[data.valid] @ np.abs(fitted.derivative(data.states[:-1], data.acting)[data.valid])
+    stuck = [
+        f"{name} never moves in these trials, though its equation says that it should."
+        for state, name in enumerate(model.states)
+        if state not in data.moving and drifts[state] > ROUNDING * np.abs(data.states[:, state]).max()
+    ]
+    if stuck and judgement.verdict != "poor":
+        judgement = judgement._replace(verdict="approximate")
+    judgement.notes.extend(stuck)
     described = {each.name: each for each in model.record.constants} if model.record else {}
     constants = [
         described.get(name) or Constant(name=name, place="parameter", term=name, value=0, standard_error=0)
@@ -79,7 +94,8 @@ def _model(
         **provenance,
     )
     stepping = stepping.replace(substeps=-(-stepping.substeps // data.stride))
-    return Model(data.signals, form, estimates, data.logged_dt, stepping, float(f"{data.delay:.6g}"), record)
+    delay = min(float(f"{data.delay:.6g}"), MAX_DELAY_STEPS * data.logged_dt)
+    return Model(data.signals, form, estimates, data.logged_dt, stepping, delay, record)
 
 
 def _notes(judgement: Judgement) -> list[str]:

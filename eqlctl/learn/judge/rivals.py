@@ -44,7 +44,10 @@ class Rivals:
         self._columns, self._symbols = Columns(fit.formula, points), Symbols(fit.formula, self._signals.variables)
         self._effects = self._columns.jacobian()
         self._pulls = np.tensordot(fit.covariance, self._effects, 1)
-        deviations = self._columns.predictions.std(axis=1) + 1e-300
+        # A constant rate has no deviation. It is set against one that would just move its state within the log.
+        data = fit.problem.dataset.data
+        slowest = data.spread[list(fit.formula.outputs)] / data.seconds[data.valid].sum()
+        deviations = np.maximum(self._columns.predictions.std(axis=1), slowest)
         self.errors = np.sqrt(np.abs(np.einsum("kon,kon->o", self._pulls, self._effects)) / POINTS) / deviations
         self._promised = deviations * (EXACT if fit.is_at_floor else np.maximum(ERRORS * self.errors, 1e-9))
         self.found: dict[str, float] = {}

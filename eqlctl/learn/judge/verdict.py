@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from eqlctl.arrays import Array, wrap
+from eqlctl.learn.expression import Columns
 from eqlctl.learn.expression.forms import Given
 from eqlctl.learn.fit.problem import ROUNDING, Fit, fit_constants, measure
 from eqlctl.learn.fit.whiteness import is_explained, whiteness
@@ -15,13 +17,14 @@ from eqlctl.learn.prepare.excitation import unseen_levels
 from eqlctl.learn.search.calibration import refined, weighed
 from eqlctl.learn.search.descent import settled
 from eqlctl.learn.search.mechanisms import in_input_units
-from eqlctl.learn.search.reading import other_hold
+from eqlctl.learn.search.reading import miscalibrated, other_hold
 from eqlctl.learn.search.rewrites import snapped
 from eqlctl.model.record import Verdict
 
 FINAL_STEPS, FINAL_WORK = 20_000, 5e8  # the most for the last fit, and for each of its steps
 MOST_MISSED = 0.02  # of the steps, left out for their residual alone
 POOR = 0.7  # of the error of the better trivial predictor
+IDLE = 0.3  # of its usual error: where coasting misses by less, the plant is at rest and nothing could beat it
 WHOLE_CIRCLE = 0.3  # radians: an angle whose samples leave no wider gap has covered it all
 START_STEPS = 3
 
@@ -64,7 +67,12 @@ def _doubts(final: Fit, others: Sequence[Fit], ranges: dict[str, tuple[float, fl
     dataset = final.problem.dataset
     if (missed := dataset.missed.sum() / dataset.believed.sum() + whiteness(final).gross) > MOST_MISSED:
         return [f"The equations miss {missed:.1%} of the steps by far, too many for a verdict on the rest."], 1.0
-    if notes := unseen_levels(dataset.data):
+    names = dataset.data.signals.states
+    gains = [
+        f"{names[position]} moves at {gain:.4g} times {names[rate]}, which the equations leave out. Check both sensors."
+        for (position, rate), gain in miscalibrated(final).items()
+    ]
+    if notes := gains + unseen_levels(dataset.data, partial(_is_curved, final)):
         return notes, 1.0
     rivals = Rivals(final, ranges)
     if other := other_hold(final):
@@ -80,6 +88,15 @@ def _doubts(final: Fit, others: Sequence[Fit], ranges: dict[str, tuple[float, fl
     return [
         f"The data cannot tell {worst}, which matters within its ranges. {advice}"
     ] if worst else [], rivals.widening
+
+
+def _is_curved(fit: Fit, column: int, low: float, high: float) -> bool:
+    """Whether the rates bend between two values of a variable."""
+    points, rates = fit.linear.columns.variables.copy(), []
+    for points[column] in (low, (2 * low + high) / 3, high):
+        rates.append(Columns(fit.formula, points.copy()).predictions)
+    bend = np.abs((2 * rates[0] + rates[2]) / 3 - rates[1]).mean(axis=1)
+    return bool((bend > EXACT * fit.linear.columns.predictions.std(axis=1)).any())
 
 
 def _on_all_data(chosen: Fit) -> Fit:
@@ -127,18 +144,12 @@ def _is_poor(chosen: Fit) -> bool:
     dataset = chosen.problem.dataset
     problem = replace(chosen.problem, mask=dataset.held_out, horizon=dataset.horizon, free_starts=False)
     blank = dataset.vocabulary.blank.with_outputs(dataset.learned)
-    # The held-out blocks may happen to be idle, where nothing could beat coasting.
-    own, *coasting = (
-        each.attempt(formula)
-        for each, formula in [
-            (problem, chosen.formula),
-            (problem, blank),
-            (replace(problem, mask=dataset.believed), blank),
-        ]
+    attempts = (
+        problem.attempt(chosen.formula),
+        problem.attempt(blank),
+        replace(problem, mask=dataset.believed).attempt(blank),
     )
-    if own is None:
-        return True
+    own, coasting, usual = (np.abs(each.residual).mean(axis=1) if each else np.inf for each in attempts)
     states = dataset.data.states[:-1][dataset.believed][:, problem.channels]
-    trivial = np.max([np.abs(each.residual).mean(axis=1) for each in coasting if each] or [np.inf], axis=0)
-    trivial = np.minimum(trivial, np.abs(states - np.median(states, axis=0)).mean(axis=0))
-    return bool(np.mean(np.abs(own.residual).mean(axis=1) / (trivial + problem.floors)) > POOR)
+    trivial = np.minimum(np.maximum(coasting, IDLE * usual), np.abs(states - np.median(states, axis=0)).mean(axis=0))
+    return bool(np.mean(own / (trivial + problem.floors)) > POOR)

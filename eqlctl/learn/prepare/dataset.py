@@ -8,7 +8,7 @@ import numpy as np
 from scipy.ndimage import maximum_filter1d, minimum_filter1d
 
 from eqlctl.arrays import Array
-from eqlctl.data.trial import Trial, may_be_smooth
+from eqlctl.data.trial import MAX_DELAY_STEPS, Trial, may_be_smooth
 from eqlctl.errors import EqlctlError, listing
 from eqlctl.learn.expression import Vocabulary
 from eqlctl.learn.expression.prior import Prior
@@ -37,6 +37,7 @@ class Dataset:
     """Attributes:
     scale: the plant's time scale, in seconds. noise: (states,) that of each sensor, in `data`.
     stops: a mask of the steps near each end stop. missed: one of those left out for their residual alone.
+    reserved: one of the blocks that choose no term. It stays as it is when the data is read anew.
     """
 
     data: Transitions
@@ -49,12 +50,13 @@ class Dataset:
     may_be_smooth: bool
     stops: dict[str, Array]
     missed: Array
+    reserved: Array
     notes: tuple[str, ...]
 
     @property
     def learned(self) -> list[int]:
-        """The states whose rates are not known."""
-        return [state for state in self.data.moving if state not in dict(self.motion.known)]
+        """The states whose rates are not known. If all are, one is still fitted, so that there is a fit to judge."""
+        return [state for state in self.data.moving if state not in dict(self.motion.known)] or self.data.moving[-1:]
 
     @property
     def has_inputs(self) -> bool:
@@ -88,12 +90,9 @@ class Dataset:
     def usable(self) -> Array:
         return self.believed & ~self.missed
 
-    @cached_property
+    @property
     def held_out(self) -> Array:
-        """A mask of the blocks that choose nothing."""
-        count = int(self.believed.sum())
-        block = min(max(count // LEAST_BLOCKS, self.horizon), 4 * self.horizon, count // FOLDS)
-        return self.believed & ((np.cumsum(self.believed) - 1) // block % FOLDS == FOLDS // 2)
+        return self.believed & self.reserved
 
     @property
     def training(self) -> Array:
@@ -124,7 +123,7 @@ class Dataset:
         found, width = self, max(1, self.horizon // FOLDS)
         for pair in (each for each in self.pairs if each.rate in misses):
             for place, near in find_stops(self.data, pair, misses[pair.rate], self.noise[pair.position], width):
-                if (found.believed & ~near).sum() >= MIN_STEPS:
+                if (found.believed & ~near).sum() >= MIN_STEPS and (found.held_out & ~near).any():
                     found = replace(found, stops=found.stops | {place: near | found.stops.get(place, False)})
         return found
 
@@ -149,13 +148,18 @@ def prepare(trials: list[Trial], delay: float | None = None) -> Dataset:
     vocabulary, motion = vocabulary_of(data, [pair.rate for pair in pairs], redundant), motion_of(data, pairs)
     # An env holds its actions, and a curve through the samples needs several of them.
     is_smooth = not data.signals.observation_space and data.usual_length > FOLDS and may_be_smooth(trials)
-    nothing = np.zeros_like(data.valid)
-    dataset = Dataset(data, scale, noise, pairs, motion, vocabulary, following, is_smooth, {}, nothing, tuple(notes))
+    masks = np.zeros_like(data.valid), data.valid
+    dataset = Dataset(data, scale, noise, pairs, motion, vocabulary, following, is_smooth, {}, *masks, tuple(notes))
     if delay is None and dataset.has_inputs:
         delay = guess_delay(data, dataset.learned, vocabulary, max(dataset.widths[state] for state in dataset.learned))
+    if delay and delay > MAX_DELAY_STEPS * data.logged_dt * (1 + 1e-6):
+        raise EqlctlError(f"a delay of {delay:g} s is over {MAX_DELAY_STEPS} steps of these trials; log more slowly")
     dataset = dataset.reading(delay=delay or 0.0)
     _require_enough(int(dataset.believed.sum()), MIN_STEPS // 2)
-    return dataset.without_stops(_plain_misses(dataset)) if pairs else dataset
+    dataset = dataset.without_stops(_plain_misses(dataset)) if pairs else dataset
+    count = int(dataset.believed.sum())
+    block = min(max(count // LEAST_BLOCKS, dataset.horizon), 4 * dataset.horizon, count // FOLDS)
+    return replace(dataset, reserved=(np.cumsum(dataset.believed) - 1) // block % FOLDS == FOLDS // 2)
 
 
 def _believed(trials: list[Trial], notes: list[str]) -> Transitions:

@@ -1,6 +1,6 @@
 """Inputs that moved too little on their own for the data to show what they do."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from eqlctl.learn.prepare.transitions import Transitions
 LITTLE = 0.05  # of an input's deviation: with less motion of its own, any model error hides its effect
 NONE, NOISE = 1e-4, 2.0  # of that deviation, and of what the sensors' noise explains: no motion of its own at all
 WIDEST_GAP = 0.4  # of an input's range: more than four even levels leave
+WIDEST_CURVED_GAP = 0.12  # a curve through fewer than ten levels may only join them up
 MATTERS = 0.1  # of that deviation: a variable that gives less is not named
 
 
@@ -52,15 +53,16 @@ def followers(data: Transitions, noise: Array) -> Iterator[Follower]:
             yield Follower(column, leaders, bool(own < NONE * deviations[column] + NOISE * sensed), note)
 
 
-def unseen_levels(data: Transitions) -> list[str]:
+def unseen_levels(data: Transitions, is_curved: Callable[[int, float, float], bool]) -> list[str]:
     """A note for each input that skipped a large part of its range, where any curve would fit."""
     notes = []
-    for name, values in zip(data.signals.inputs, data.inputs.values[data.inputs.is_known].T):
+    for column, values in enumerate(data.inputs.values[data.inputs.is_known].T, data.states.shape[1]):
         gaps = np.diff(levels := np.unique(values))
-        if gaps.size and gaps.max() > WIDEST_GAP * gaps.sum() and not data.signals.action_values:
+        if gaps.size and gaps.max() > WIDEST_CURVED_GAP * gaps.sum() and not data.signals.action_values:
             low, high = levels[gaps.argmax() :][:2]
-            notes.append(
-                f"{name} was never between {low:.3g} and {high:.3g}, so the data cannot tell what it does there. "
-                "Record steps to levels in between."
-            )
+            if gaps.max() > WIDEST_GAP * gaps.sum() or is_curved(column, levels[0], levels[-1]):
+                notes.append(
+                    f"{data.signals.variables[column]} was never between {low:.3g} and {high:.3g}, "
+                    "so the data cannot tell what it does there. Record steps to levels in between."
+                )
     return notes

@@ -35,11 +35,8 @@ def approximation(
     A log too brief to test them again keeps those, unless others predict better.
     """
     dataset = denoised[0].problem.dataset if denoised else dataset
-    if (
-        dataset.motion.stepping.substeps > 1
-        and dataset.motion.stepping.rule != "rk4"
-        and not dataset.data.signals.observes
-    ):
+    stepping = dataset.motion.stepping
+    if stepping.substeps > 1 and stepping.rule != "rk4" and not dataset.data.signals.observes:
         # A log that no map explains only had a rate that lags a little.
         dataset = replace(dataset, motion=replace(dataset.motion, stepping=Stepping()))
     steps, (least, most) = dataset.training.sum(), HORIZON_STEPS

@@ -1,9 +1,10 @@
-"""How the data is read through the integrator: its substeps, the inputs' delay, and whether they are held."""
+"""How the data is read through the integrator: its substeps, the inputs' delay and hold, the rates' gains."""
 
 from dataclasses import replace
 
 import numpy as np
 
+from eqlctl.arrays import Array
 from eqlctl.learn.expression.prior import TERM_COST
 from eqlctl.learn.fit.problem import Fit, refitted
 from eqlctl.learn.fit.shooting import ShootingLinear
@@ -15,6 +16,7 @@ SAME_PATH = 0.05  # of the residual: an integrator that changes the path by less
 PERFECT = 1e-3  # of the rounding floor: only the simulator's own rule leaves so little
 DELAY_COST, FRACTION_COST = 2 * TERM_COST, TERM_COST  # of any delay, and of one between two whole steps
 DELAY_STEPS, DELAY_NUDGE = 4, 0.05  # Gauss–Newton steps, and the share of a logged step that gives the slope
+SURE = 4.0  # standard errors
 STEPS = 4  # of the solver: a change of reading moves the constants little
 
 
@@ -33,6 +35,22 @@ def other_hold(fit: Fit) -> Fit | None:
     # A held input lags the smooth one through its samples by half a step.
     delay = data.delay and max(0.0, data.delay + data.logged_dt / 2 * (-1 if data.is_smooth else 1))
     return refitted(fit, STEPS, dataset=dataset.reading(is_smooth=not data.is_smooth, delay=delay))
+
+
+def miscalibrated(fit: Fit) -> dict[tuple[int, int], float]:
+    """The gain of each (position, rate) that was taken to have a gain of 1, where the data clearly shows another."""
+    dataset, linear = fit.problem.dataset, fit.linear
+    assert isinstance(linear, ShootingLinear)
+    pairs = [pair for pair in dataset.motion.known if pair[0] not in fit.formula.outputs and not fit.is_at_floor]
+    found = {pair: _estimate(fit, linear.hastened(*pair)) for pair in pairs if pair[1] in dataset.data.measured}
+    return {pair: 1 + shift for pair, (shift, error) in found.items() if abs(shift) > SURE * error}
+
+
+def _estimate(fit: Fit, change: Array) -> tuple[float, float]:
+    """To first order, one more constant with this effect (1, rows), and its standard error."""
+    (effect,) = remainder(fit.linear.jacobian, change)
+    information = effect @ effect + 1e-300
+    return effect @ fit.linear.residual / information, np.sqrt(fit.inflation / information)
 
 
 def _steps_late(fit: Fit) -> float:
@@ -60,15 +78,10 @@ def _with_best_delay(fit: Fit) -> Fit:
         linear = last.linear
         assert isinstance(linear, ShootingLinear)
         change = linear.reduce(((last.attempt.miss - later.miss) * linear.scale).reshape(len(later.miss), -1, 1))
-        (effect,) = remainder(linear.jacobian, change) / DELAY_NUDGE
-        shift = effect @ linear.residual / (effect @ effect + 1e-300)
+        shift, error = _estimate(last, change / DELAY_NUDGE)
         wanted = float(np.clip(steps + shift, 0, dataset.data.longest_delay))
-        is_seen = (wanted - steps) ** 2 * (effect @ effect) > last.inflation
-        if not (
-            is_seen
-            and (moved := refitted(last, STEPS, dataset=dataset.reading(delay=wanted * step)))
-            and moved.loss < last.loss
-        ):
+        moved = abs(wanted - steps) > error and refitted(last, STEPS, dataset=dataset.reading(delay=wanted * step))
+        if not (moved and moved.loss < last.loss):
             break
         found.append(moved)
     # A logger is behind by whole rows, which under a rough input no slope points to.

@@ -22,6 +22,7 @@ from eqlctl.learn.search.descent import Propose
 from eqlctl.learn.search.mechanisms import propose_mechanical
 from eqlctl.learn.search.outliers import with_fewer_outliers
 from eqlctl.learn.search.output import OutputSearch
+from eqlctl.learn.search.reading import miscalibrated
 from eqlctl.model.stepping import Stepping
 
 READING_COST = 2 * TERM_COST  # of a delay, or of a map in place of a flow
@@ -81,7 +82,10 @@ class _Rounds(NamedTuple):
             best = best_of(explained)
             linear = (fit_constants(best.problem, formula, best) for formula in self._linear(last, best.formula))
             explained += filter(is_explained, (refined(fit, propose_linear) for fit in linear if fit))
-            return Selection(best := best_of(explained), [fit for fit in explained if fit is not best], last)
+            best = best_of(explained)
+            opened = released(best, self.proposer.propose_terms) if miscalibrated(best) else None
+            others = [fit for fit in explained if fit is not best]
+            return Selection(opened if opened and is_explained(opened) else best, others, last)
         with self.budget.share(1, "Fitting for prediction from logged states"):
             # A learned unit may only be standing in for something, so it has to help much.
             sure = listed.sparse if listed.explicit in listed.misses else None
