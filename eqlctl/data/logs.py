@@ -6,10 +6,10 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
-from scipy.ndimage import gaussian_filter1d
 
 from eqlctl.arrays import Array
 from eqlctl.data.cells import clock_seconds, in_seconds, is_clock, is_time_unit, to_numbers, unit_of
+from eqlctl.data.rates import rate_of
 from eqlctl.data.runs import Run, unbroken_runs
 from eqlctl.data.signals import Signals, as_names
 from eqlctl.data.table import read_columns
@@ -187,15 +187,5 @@ def _looks_like_degrees(runs: list[Run], column: int, unit: str) -> bool:
 
 
 def _with_rates(run: Run, is_angle: Array) -> Array:
-    """Positions, then their central differences, smoothed just enough to bring noise to 3% of the rate."""
-    positions = run.states.copy()
-    positions[:, is_angle] = np.unwrap(positions[:, is_angle], axis=0)
-    rates = np.gradient(positions, run.time, axis=0, edge_order=2)
-    for column in range(positions.shape[1] if len(run.time) > 20 else 0):
-        noise = 1.48 * np.median(np.abs(np.diff(positions[:, column], 4))) / np.sqrt(70) / np.median(np.diff(run.time))
-        for width in (0.3, 0.7, 1, 1.5, 2, 3, 5, 8):
-            smooth = gaussian_filter1d(rates[:, column], width, mode="nearest")
-            if 0.38 * noise / max(width, 0.66) ** 1.5 < 0.03 * smooth.std():
-                break
-        rates[:, column] = smooth
-    return np.hstack([run.states, rates])
+    positions = np.where(is_angle, np.unwrap(run.states, axis=0), run.states)
+    return np.column_stack([run.states, *(rate_of(position, run.time) for position in positions.T)])

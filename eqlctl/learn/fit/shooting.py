@@ -141,6 +141,13 @@ class ShootingAttempt:
     def residual(self) -> Array:
         return self.miss[self.problem.counted].T
 
+    @property
+    def errors(self) -> Array:
+        """(states,) the mean absolute miss of every state, also of those that are no channel."""
+        segments, most = self.problem.segments, WORST_MISS * self.problem.dataset.data.spread
+        miss = np.abs(segments.observed - segments.sensed(self.path, self.means)) + self.lost[:, None, None] * most
+        return miss.clip(max=most)[self.problem.counted].mean(axis=0)
+
     def smoothed(self, rows: Array) -> Array:
         """The simulated states at these rows of the data; the logged ones where none was, or where it went astray."""
         segments, misses = self.problem.segments, np.abs(self.miss).mean(axis=1)

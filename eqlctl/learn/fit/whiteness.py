@@ -50,7 +50,8 @@ def _against_shuffled(fit: Fit) -> Whiteness:
         above = smooth[:, 0] - smooth[:, 1:].mean(axis=1)
         excess = max(excess, (above / (smooth[:, 1:].std(axis=1) + 1e-9)).max())
         correlation = np.expm1(above.max()) if width == 2 else correlation
-    gross = (np.abs(fit.attempt.residual) > GROSS * fit.scales[:, None]).any(axis=0).mean()
+    bars = GROSS * fit.scales + fit.problem.dataset.stairs[fit.problem.channels] / 2
+    gross = (np.abs(fit.attempt.residual) > bars[:, None]).any(axis=0).mean()
     return Whiteness(float(excess), float(correlation), float(gross))
 
 

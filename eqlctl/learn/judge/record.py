@@ -102,7 +102,9 @@ def _notes(judgement: Judgement) -> list[str]:
     dataset, budget = judgement.fit.problem.dataset, judgement.fit.problem.budget
     data, notes = dataset.data, list(dataset.notes)
     for place, near in dataset.stops.items():
-        notes.append(f"Left out {near.sum() * data.stride} steps near the {place}, where it hits an end stop.")
+        notes.append(
+            f"Left out {near.sum() * data.stride} steps near the {place}, where it hits an end stop or is held."
+        )
     if count := int((dataset.missed & dataset.believed).sum()):
         notes.append(
             f"Left out {count * data.stride} steps that the equations miss by far, as after a push or a glitch."
@@ -114,6 +116,8 @@ def _notes(judgement: Judgement) -> list[str]:
     if dataset.may_be_smooth and dataset.has_inputs:
         reading = "samples of a smooth signal, not as held" if data.is_smooth else "held"
         notes.append(f"Read the inputs as {reading} from one row to the next.")
+    if dataset.is_too_coarse and judgement.verdict in ("approximate", "poor"):
+        notes.append("The states change by their own size from one sample to the next. Log at a higher rate.")
     if budget.is_late:
         notes.append("The search was cut short by max_seconds; this is the best model found by then.")
     return [*notes, *judgement.notes]

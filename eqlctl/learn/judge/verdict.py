@@ -14,16 +14,17 @@ from eqlctl.learn.fit.problem import ROUNDING, Fit, fit_constants, measure
 from eqlctl.learn.fit.whiteness import is_explained, whiteness
 from eqlctl.learn.judge.rivals import EXACT, Rivals
 from eqlctl.learn.prepare.excitation import unseen_levels
+from eqlctl.learn.search.approximation import PRECISION
 from eqlctl.learn.search.calibration import refined, weighed
 from eqlctl.learn.search.descent import settled
 from eqlctl.learn.search.mechanisms import in_input_units
-from eqlctl.learn.search.reading import miscalibrated, other_hold
+from eqlctl.learn.search.reading import delay_covariance, miscalibrated, other_hold
 from eqlctl.learn.search.rewrites import snapped
 from eqlctl.model.record import Verdict
 
 FINAL_STEPS, FINAL_WORK = 20_000, 5e8  # the most for the last fit, and for each of its steps
 MOST_MISSED = 0.02  # of the steps, left out for their residual alone
-POOR = 0.7  # of the error of the better trivial predictor
+POOR, WORSE = 0.7, 2.0  # of the better trivial predictor's error on average, and of coasting's in any one state
 IDLE = 0.3  # of its usual error: where coasting misses by less, the plant is at rest and nothing could beat it
 WHOLE_CIRCLE = 0.3  # radians: an angle whose samples leave no wider gap has covered it all
 START_STEPS = 3
@@ -59,7 +60,8 @@ def judge(chosen: Fit, others: Sequence[Fit]) -> Judgement:
     elif not (is_white and final.formula.terms) and _is_poor(chosen):
         verdict = "poor"
     confounded = tuple(data.signals.variables[each.column] for each in followers)
-    return Judgement(chosen, final, widening**2 * final.covariance, verdict, ranges, confounded, notes)
+    covariance = widening**2 * final.covariance + delay_covariance(final)
+    return Judgement(chosen, final, covariance, verdict, ranges, confounded, notes)
 
 
 def _doubts(final: Fit, others: Sequence[Fit], ranges: dict[str, tuple[float, float]]) -> tuple[list[str], float]:
@@ -149,7 +151,9 @@ def _is_poor(chosen: Fit) -> bool:
         problem.attempt(blank),
         replace(problem, mask=dataset.believed).attempt(blank),
     )
-    own, coasting, usual = (np.abs(each.residual).mean(axis=1) if each else np.inf for each in attempts)
-    states = dataset.data.states[:-1][dataset.believed][:, problem.channels]
-    trivial = np.minimum(np.maximum(coasting, IDLE * usual), np.abs(states - np.median(states, axis=0)).mean(axis=0))
-    return bool(np.mean(own / (trivial + problem.floors)) > POOR)
+    own, coasting, usual = (each.errors if each else np.inf for each in attempts)
+    states, floors = dataset.data.states[:-1][dataset.believed], PRECISION * dataset.data.spread + 1e-300
+    coasting = np.maximum(coasting, IDLE * usual)
+    trivial = np.minimum(coasting, np.abs(states - np.median(states, axis=0)).mean(axis=0))
+    is_little_better = np.mean((own / trivial.clip(1e-300))[problem.channels]) > POOR
+    return bool(is_little_better or (own > WORSE * coasting + floors)[dataset.data.moving].any())

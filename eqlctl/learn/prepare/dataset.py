@@ -16,7 +16,7 @@ from eqlctl.learn.prepare.delay import guess_delay
 from eqlctl.learn.prepare.excitation import Follower, followers
 from eqlctl.learn.prepare.kinematics import Motion, Pair, find_pairs, motion_of
 from eqlctl.learn.prepare.plain import MOST_ROWS, generic_library, regression, tamed, vocabulary_of
-from eqlctl.learn.prepare.scales import sensor_noise, thinned, time_scale, window_width
+from eqlctl.learn.prepare.scales import is_resolved, sensor_noise, thinned, time_scale, window_width
 from eqlctl.learn.prepare.screening import screened
 from eqlctl.learn.prepare.stops import find_stops
 from eqlctl.learn.prepare.transitions import Transitions
@@ -36,6 +36,7 @@ FOLDS, LEAST_BLOCKS = 5, 20  # every fifth block is held out
 class Dataset:
     """Attributes:
     scale: the plant's time scale, in seconds. noise: (states,) that of each sensor, in `data`.
+    stairs: (states,) the resolution of each sensor that is logged faster than its reading changes, or else 0.
     stops: a mask of the steps near each end stop. missed: one of those left out for their residual alone.
     reserved: one of the blocks that choose no term. It stays as it is when the data is read anew.
     """
@@ -43,6 +44,7 @@ class Dataset:
     data: Transitions
     scale: float
     noise: Array
+    stairs: Array
     pairs: list[Pair]
     motion: Motion
     vocabulary: Vocabulary
@@ -61,6 +63,11 @@ class Dataset:
     @property
     def has_inputs(self) -> bool:
         return max(self.vocabulary.plain, default=0) >= self.data.states.shape[1]
+
+    @property
+    def is_too_coarse(self) -> bool:
+        """Whether a state turns within a step or two, which cannot be told from an impact."""
+        return self.scale < self.data.dt
 
     @cached_property
     def horizon(self) -> int:
@@ -121,7 +128,7 @@ class Dataset:
     def without_stops(self, misses: dict[int, Array]) -> "Dataset":
         """Given what a fit cannot explain of some rates."""
         found, width = self, max(1, self.horizon // FOLDS)
-        for pair in (each for each in self.pairs if each.rate in misses):
+        for pair in (each for each in self.pairs if each.rate in misses and not self.is_too_coarse):
             for place, near in find_stops(self.data, pair, misses[pair.rate], self.noise[pair.position], width):
                 if (found.believed & ~near).sum() >= MIN_STEPS and (found.held_out & ~near).any():
                     found = replace(found, stops=found.stops | {place: near | found.stops.get(place, False)})
@@ -132,16 +139,17 @@ def prepare(trials: list[Trial], delay: float | None = None) -> Dataset:
     """Without a `delay`, the likeliest is taken."""
     notes = list(dict.fromkeys(note for trial in trials for note in trial.notes))
     data = _believed(trials, notes)
-    noise = sensor_noise(data)
+    noise, lasting, stairs = sensor_noise(data)
     scale, following = time_scale(data, noise), tuple(followers(data, noise))
 
     # Coarse steps must resolve the motion, and leave enough of them in each stretch and in all.
     span = min(scale / data.dt, data.usual_length / FOLDS)
     stride = min(span / STEPS_PER_SCALE, data.valid.sum() / LEAST_COARSE_STEPS)
-    if stride >= 3 and (noise > CLEAN * data.spread)[data.measured].any():
-        data = data.coarsened(stride * data.dt)
-        noise = noise / np.sqrt(data.stride)
-        notes.append(f"Averaged the samples in groups of {data.stride}, which still resolves the motion.")
+    while stride >= 3 and not data.groups and (noise > CLEAN * data.spread)[data.measured].any():
+        coarse, stride = data.coarsened(stride * data.dt), stride / 2
+        if is_resolved(coarse, less := noise / np.sqrt(np.maximum(coarse.stride / lasting, 1))):
+            data, noise = coarse, less
+            notes.append(f"Averaged the samples in groups of {data.stride}, which still resolves the motion.")
 
     pairs = find_pairs(data, int(np.clip(scale / data.dt, 1, min(data.usual_length, HORIZON_STEPS[1]))))
     redundant = [each.column for each in following if each.is_wholly and each.column > max(each.leaders, default=0)]
@@ -149,7 +157,9 @@ def prepare(trials: list[Trial], delay: float | None = None) -> Dataset:
     # An env holds its actions, and a curve through the samples needs several of them.
     is_smooth = not data.signals.observation_space and data.usual_length > FOLDS and may_be_smooth(trials)
     masks = np.zeros_like(data.valid), data.valid
-    dataset = Dataset(data, scale, noise, pairs, motion, vocabulary, following, is_smooth, {}, *masks, tuple(notes))
+    dataset = Dataset(
+        data, scale, noise, stairs, pairs, motion, vocabulary, following, is_smooth, {}, *masks, tuple(notes)
+    )
     if delay is None and dataset.has_inputs:
         delay = guess_delay(data, dataset.learned, vocabulary, max(dataset.widths[state] for state in dataset.learned))
     if delay and delay > MAX_DELAY_STEPS * data.logged_dt * (1 + 1e-6):

@@ -31,16 +31,20 @@ def guess_delay(data: Transitions, states: list[int], vocabulary: Vocabulary, wi
     factors = tuple(factor for factor in vocabulary.factors if factor.key < count)
     is_few = len(pushes) * (1 + len(factors)) <= min(MOST_GAINS, window.shape[0] / ROWS_PER_COLUMN)
     gains = Columns(vocabulary.blank, points).stacked(products(factors, int(is_few), MOST_GAINS))
-    rates = tamed(data.quotients[mask][:, states].T) @ window.T
+    # The largest changes may be impacts, or the very responses to steps of the inputs, so both are tried.
+    quotients = data.quotients[mask][:, states].T
+    rates = np.vstack([quotients, tamed(quotients)]) @ window.T
     floors, rates = QUOTIENT_ERROR * rates.std(axis=1) + 1e-300, rates - rates @ basis @ basis.T
     edges = np.array([data.time[:-1][mask], data.time[1:][mask]])
 
     def score(steps: float) -> float:
         acting = data.inputs.means(*edges - steps * data.logged_dt).T[pushes]
         columns = (acting[:, None] * gains).reshape(-1, points.shape[1]) @ window.T
-        misses = np.abs(remainder(columns - columns @ basis @ basis.T, rates)).mean(axis=1)
+        misses = np.abs(remainder(columns - columns @ basis @ basis.T, rates)).mean(axis=1) + floors
         cost = EARLY_COST if steps < 0 else DELAY_COST * bool(steps) + STEP_COST * steps
-        return min(EVIDENCE, mask.sum() / max(1, width / 3)) * 2 * np.log(misses + floors).sum() + cost
+        return (
+            min(EVIDENCE, mask.sum() / max(1, width / 3)) * 2 * np.log(misses.reshape(2, -1).min(axis=0)).sum() + cost
+        )
 
     longest = data.longest_delay
     best = min(range(-min(MOST_STEPS_EARLY, longest), longest + 1), key=score)

@@ -1,31 +1,33 @@
 """The sensors' noise and the plant's own time scale, of which every span is a share."""
 
-import math
-
 import numpy as np
 from scipy import sparse
 
 from eqlctl.arrays import Array, stretches
+from eqlctl.data.rates import LEAST_DIFFERENCES, NOISE_ORDER, ROUNDING_NOISE, staircase, white_noise
 from eqlctl.learn.prepare.transitions import Transitions
 
-NOISE_ORDER = 4  # smooth motion all but vanishes in differences of this order
-LEAST_DIFFERENCES = 20
-MAD = 1.48  # a normal distribution's deviation over its median absolute value
 TURN = 0.5  # radians of a sinusoid: the change that is timed. It is small, so that quick events count.
+SMALL_STEP, MOVE_NOISE = 0.4, 4.0  # of a state's deviation; times its noise, the least change that is motion
 WEAK_NOISE = 0.01  # of a rate's deviation: what a window should bring the noise down to
 WINDOW_OVERLAP = 4
 
 
-def sensor_noise(data: Transitions) -> Array:
-    """(states,) the deviation of each one's white noise, from differences less what the inputs explain of them."""
+def sensor_noise(data: Transitions) -> tuple[Array, Array, Array]:
+    """(states,) each one's noise, the samples that it lasts, and the height of its stairs.
+
+    The noise is read from differences, less what the inputs explain of them.
+    """
+    stairs, lasting = np.transpose([staircase(changes) for changes in np.diff(data.states, axis=0)[data.valid].T])
     order = min(NOISE_ORDER, data.usual_length)
     whole = data.unbroken(order)
     if order < 3 or whole.sum() < LEAST_DIFFERENCES:
-        return np.zeros(data.states.shape[1])
+        return np.zeros_like(stairs), lasting, stairs
     rough, drive = np.diff(data.states, order, axis=0)[whole], np.diff(data.acting, order - 1, axis=0)[whole]
     is_calm = (np.abs(drive) <= 1e-9 * np.abs(data.acting).max(axis=0)).all(axis=1)
     rough = rough[is_calm] if is_calm.sum() >= LEAST_DIFFERENCES else rough - drive @ np.linalg.lstsq(drive, rough)[0]
-    return MAD * np.median(np.abs(rough), axis=0) / math.sqrt(math.comb(2 * order, order))
+    stairs = np.minimum(stairs, np.abs(rough).max(axis=0))
+    return np.maximum(white_noise(rough, order), ROUNDING_NOISE * stairs), lasting, stairs
 
 
 def time_scale(data: Transitions, noise: Array) -> float:
@@ -42,6 +44,15 @@ def time_scale(data: Transitions, noise: Array) -> float:
             break
         before = moved
     return min(float(min(scales)) / TURN, data.valid.sum()) * data.dt
+
+
+def is_resolved(data: Transitions, noise: Array) -> bool:
+    """Whether each state covers most of its way in small steps. Rest between quick moves lengthens the time scale."""
+    for state in data.measured:
+        changes = np.sort(np.abs(np.diff(data.states[:, state]))[data.valid] - MOVE_NOISE * noise[state]).clip(0)
+        if changes[np.searchsorted(changes.cumsum(), changes.sum() / 2)] > SMALL_STEP * data.spread[state]:
+            return False
+    return True
 
 
 def window_width(noise: float, rates: Array, dt: float, longest: int) -> int:

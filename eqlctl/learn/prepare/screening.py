@@ -73,6 +73,9 @@ def _without_input_spikes(data: Transitions, notes: list[str]) -> Transitions:
         low, high = np.quantile(logged[is_known], [1 - USUAL, USUAL], method="nearest")
         excess = np.maximum(low - logged, logged - high) / (high - low or abs(high) or np.inf)
         is_spike = (excess > SPIKE) & (responses < np.sqrt(excess.clip(0)))
+        for start, stop in stretches(is_spike):  # a bad cell comes and goes at once
+            beside = np.append(excess[start - 1 : start], excess[stop : stop + 1])
+            is_spike[start:stop] = beside.max(initial=0) < SPIKE / 2
         if count := int((is_spike & data.inputs.is_known).sum()):
             worst = logged[np.argmax(excess * is_spike)]
             notes.append(f"Left out {count} steps at which {name} had a spike, such as {worst:g}, that moved nothing.")

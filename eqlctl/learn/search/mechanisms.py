@@ -7,13 +7,13 @@ from itertools import combinations, combinations_with_replacement, product
 import numpy as np
 
 from eqlctl.arrays import Array
+from eqlctl.data.rates import MAD
 from eqlctl.learn.expression import Columns, Factor, Formula, Monomial, Slot, Vocabulary, times, variable
 from eqlctl.learn.expression.forms import POTENTIAL, Lagrangian, mass
 from eqlctl.learn.expression.prior import term_cost
 from eqlctl.learn.expression.terms import near, products, units_in
 from eqlctl.learn.fit.problem import Fit
 from eqlctl.learn.fit.rows import RowProblem
-from eqlctl.learn.prepare.scales import MAD
 from eqlctl.learn.propose.library import FEW, MANY
 from eqlctl.learn.search.subsets import backward_path
 

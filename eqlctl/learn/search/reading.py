@@ -46,6 +46,24 @@ def miscalibrated(fit: Fit) -> dict[tuple[int, int], float]:
     return {pair: 1 + shift for pair, (shift, error) in found.items() if abs(shift) > SURE * error}
 
 
+def delay_covariance(fit: Fit) -> Array | float:
+    """What the error of a delay that was fitted between two whole steps adds to the covariance of the constants."""
+    if not _steps_late(fit) % 1:
+        return 0.0
+    change = _delay_effect(fit)
+    shifts = fit.covariance @ fit.linear.jacobian @ change[0] / fit.inflation * _estimate(fit, change)[1]
+    return np.outer(shifts, shifts)
+
+
+def _delay_effect(fit: Fit) -> Array:
+    """(1, rows) for each logged step."""
+    dataset, linear = fit.problem.dataset, fit.linear
+    assert isinstance(linear, ShootingLinear)
+    nudged = dataset.reading(delay=dataset.data.delay + DELAY_NUDGE * dataset.data.logged_dt)
+    later = replace(fit.problem, dataset=nudged).simulate(fit.formula, fit.attempt.path[:, 0]) or fit.attempt
+    return linear.reduce(((fit.attempt.miss - later.miss) * linear.scale).reshape(len(later.miss), -1, 1)) / DELAY_NUDGE
+
+
 def _estimate(fit: Fit, change: Array) -> tuple[float, float]:
     """To first order, one more constant with this effect (1, rows), and its standard error."""
     (effect,) = remainder(fit.linear.jacobian, change)
@@ -72,13 +90,9 @@ def _with_best_delay(fit: Fit) -> Fit:
     step = dataset.data.logged_dt
     for _ in range(DELAY_STEPS if dataset.data.longest_delay and dataset.data.delay >= 0 else 0):
         last, steps = found[-1], _steps_late(found[-1])
-        nudged = replace(last.problem, dataset=dataset.reading(delay=(steps + DELAY_NUDGE) * step))
-        if last.is_at_floor or not (later := nudged.simulate(last.formula, last.attempt.path[:, 0])):
+        if last.is_at_floor:
             break
-        linear = last.linear
-        assert isinstance(linear, ShootingLinear)
-        change = linear.reduce(((last.attempt.miss - later.miss) * linear.scale).reshape(len(later.miss), -1, 1))
-        shift, error = _estimate(last, change / DELAY_NUDGE)
+        shift, error = _estimate(last, _delay_effect(last))
         wanted = float(np.clip(steps + shift, 0, dataset.data.longest_delay))
         moved = abs(wanted - steps) > error and refitted(last, STEPS, dataset=dataset.reading(delay=wanted * step))
         if not (moved and moved.loss < last.loss):
