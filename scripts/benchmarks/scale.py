@@ -96,7 +96,7 @@ def many_states(plant: str, noise: float, max_seconds: float | None, seed: int) 
 if __name__ == "__main__":
     large = grid(plant=["quadrotor", "62 states"], noise=[0.0, 0.01], max_seconds=[None, 10], seed=harness.seeds(1))
     parts: dict[str, tuple[Any, Any]] = {
-        "rods": (swing, grid(count=[2, 3], reach=[1.0, 2.8], seed=harness.seeds(5))),
+        "rods": (swing, grid(count=[2, 3], reach=[0.5, 1.0, 2.8], seed=harness.seeds(5))),
         "states": (many_states, large),
     }
     harness.main(__doc__, parts)

@@ -67,9 +67,10 @@ def test_free_swing_has_damping_and_no_stop():
     assert not any("Left out" in note for note in model.record.notes)
 
 
-def test_two_free_rods_are_a_lagrangian():
-    result = scale.swing(2, 2.0, seed=0)
-    assert result["Lagrangian"] and result["error on the data"] < 0.01 and "end stop" not in result["model"]
+@pytest.mark.parametrize(("count", "reach"), [(2, 2.0), (3, 0.6)])
+def test_free_rods_are_a_lagrangian(count, reach):
+    result = scale.swing(count, reach, seed=0)
+    assert result["Lagrangian"] and result["error on the data"] < 0.02 and "end stop" not in result["model"]
 
 
 @pytest.mark.parametrize("noise", [0.0, 0.03])

@@ -8,6 +8,7 @@ import numpy as np
 from eqlctl.errors import EqlctlError
 from eqlctl.learn.budget import Budget
 from eqlctl.learn.expression import Formula
+from eqlctl.learn.expression.forms import Lagrangian
 from eqlctl.learn.expression.prior import is_short
 from eqlctl.learn.fit.problem import Fit, fit_constants, measure
 from eqlctl.learn.fit.shooting import ShootingProblem
@@ -57,8 +58,10 @@ def approximation(
         fits.append(refined(fit, propose_linear))
     if not fits:
         raise EqlctlError("no equation could be fitted: every candidate diverges on this data")
-    # Noise on the logged starts hides terms and biases constants, so a fit that is free of it wins a tie.
+    # A Lagrangian wins a tie, whatever its length, since it also holds in poses that the data skipped.
     best = best_of(fits)
+    best = next((fit for fit in fits if isinstance(fit.formula.form, Lagrangian) and fit.loss < best.loss + TIE), best)
+    # Noise on the logged starts hides terms and biases constants, so a fit that is free of it wins one too.
     for fit in (each for each in denoised if is_short(each.formula) and is_nearly_white(each)):
         tested = measure(problem, replace(problem, dataset=fit.problem.dataset).attempt(fit.formula))
         if tested and tested.loss < best.loss + TIE:

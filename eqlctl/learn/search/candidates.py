@@ -118,7 +118,10 @@ class Candidates:
         joints, vocabulary = dataset.motion.known, dataset.vocabulary
         has_joints = 2 <= len(joints) <= MAX_JOINTS and {rate for _, rate in joints} == set(dataset.learned)
         is_settled = is_short(self.explicit) and weak.miss(self.explicit) < SETTLED * weak.precision
-        if is_settled or not (has_joints and self.outputs[0].proposer.lists_terms):
+        # Computed rates are too blurred to settle anything.
+        if (is_settled and not dataset.data.signals.derived) or not (
+            has_joints and self.outputs[0].proposer.lists_terms
+        ):
             return self
         blank, units = blank_mechanism(joints, vocabulary), shared_units(self.outputs).units.joined(vocabulary.blank)
         with weak.budget.share(2 / 3, "Searching for a Lagrangian"):

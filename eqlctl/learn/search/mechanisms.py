@@ -15,6 +15,7 @@ from eqlctl.learn.expression.terms import near, products, units_in
 from eqlctl.learn.fit.problem import Fit
 from eqlctl.learn.fit.rows import RowProblem
 from eqlctl.learn.propose.library import FEW, MANY
+from eqlctl.learn.search.linkages import planar_bases
 from eqlctl.learn.search.subsets import backward_path
 
 RUNNERS_UP = 40  # the best fit need not be positive definite all the way round
@@ -46,21 +47,25 @@ def first_mechanisms(blank: Formula, problem: RowProblem, vocabulary: Vocabulary
         np.concatenate([_form(blank).imbalances(columns, slot, listed[slot], problem.targets) for slot in listed])
     )
     costs = np.array([term_cost(monomial) for _, monomial in terms])
-    # Over a small range of angles many terms are near twins, so those of rigid chains also get a turn alone.
-    is_plain = [slot.role != "mass" or len(m) == len(set(units_in([m]))) for slot, m in terms]
-    for joint, allowed in [(0, np.array(is_plain)), *((joint, True) for joint in range(len(_form(blank).joints)))]:
+    positions, every = [position for position, _ in _form(blank).joints], np.eye(len(terms))
+    inertias = [terms.index((mass(joint, joint), ())) for joint in range(len(positions))]
+    # Over a small range of angles many terms are near twins, so smaller sets of them also get turns.
+    is_plain = np.array([slot.role != "mass" or len(m) == len(set(units_in([m]))) for slot, m in terms])
+    planar = planar_bases(positions, terms) if set(positions) <= set(vocabulary.angles) else ()
+    turns = [(basis, joint, inertia) for basis in planar for joint, inertia in enumerate(inertias)]
+    turns += [(every * is_plain, inertias[0], inertias[0]), *((every, inertia, inertia) for inertia in inertias)]
+    for basis, row, inertia in turns:
         if not problem.budget.allows():
             return
-        problem.budget.spend(table.size * len(table) / 3, 200 * len(table))
-        pinned = terms.index((mass(joint, joint), ()))
-        free = np.flatnonzero(allowed & (np.arange(len(terms)) != pinned))
         # The scale is set by the inertia's mean over the data. Its constant alone could be cancelled by cosines.
-        means = np.array([columns.monomial(terms[i][1]).mean() * (terms[i][0] == terms[pinned][0]) for i in free])
-        centred = table[free] - means[:, None, None] * table[pinned]
-        for constants in _eliminations(centred, table[pinned], costs[free], problem)[:RUNNERS_UP]:
-            found = {terms[index]: constant for index, constant in zip(free, constants.tolist()) if constant}
-            start = blank.changed(found).pinned({terms[pinned]: float(1 - means @ constants)})
-            if problem.attempt(start):
+        means = np.array([columns.monomial(m).mean() if slot == terms[inertia][0] else 0 for slot, m in terms])
+        pinned, free = basis[row], basis[basis.any(axis=1) & (np.arange(len(basis)) != row)]
+        free, own = free - np.outer(free @ means, pinned), (costs * (free != 0)).max(axis=1)
+        problem.budget.spend(table.size * len(free) / 3, 200 * len(free))
+        found = _eliminations(np.tensordot(free, table, 1), np.tensordot(pinned, table, 1), own, problem)
+        for constants in (pinned + each @ free for each in found[:RUNNERS_UP]):
+            start = blank.changed({term: constant for term, constant in zip(terms, constants.tolist()) if constant})
+            if problem.attempt(start := start.pinned({terms[inertia]: float(constants[inertia])})):
                 yield start
                 break
 
