@@ -19,6 +19,7 @@ from eqlctl.learn.search.linkages import planar_bases
 from eqlctl.learn.search.subsets import backward_path
 
 RUNNERS_UP = 40  # the best fit need not be positive definite all the way round
+MOST_POWER = 6  # of a factor in an energy; higher ones only make a series for a unit that is yet to be found
 WEIGHT_RANGE = 1e-3  # a joint that fits exactly must not take all the weight
 
 
@@ -103,7 +104,9 @@ def propose_mechanical(fit: Fit, vocabulary: Vocabulary) -> dict[Slot, list[Mono
             odd = [own, *(f for f in learned if list(formula.sums[Slot("argument", f.key)]) == [(own,)])]
             listed += [times((own, own, factor)) for factor in odd]
         else:
-            listed += near(list(formula.sums[slot]), poses) + [(factor,) for factor in of_pose]
+            nearby = near(list(formula.sums[slot]), poses)
+            listed += [m for m in nearby if max(map(m.count, m), default=0) <= MOST_POWER]
+            listed += [(factor,) for factor in of_pose]
         proposals[slot] = [m for m in dict.fromkeys(listed) if vocabulary.allows(slot, m) and (m or slot != POTENTIAL)]
     return proposals
 

@@ -12,7 +12,7 @@ from eqlctl.learn.prepare.delay import EARLY_COST, MOST_STEPS_EARLY
 from eqlctl.learn.prepare.plain import remainder
 
 SUBSTEPS = (1, 2, 3, 4, 5, 8, 12, 20, 32)
-SAME_PATH = 0.05  # of the residual: an integrator that changes the path by less is fine enough
+SAME_PATH = 0.5  # χ²: an integrator that changes the path by less moves no constant by its standard error
 PERFECT = 1e-3  # of the rounding floor: only the simulator's own rule leaves so little
 DELAY_COST, FRACTION_COST = 2 * TERM_COST, TERM_COST  # of any delay, and of one between two whole steps
 DELAY_STEPS, DELAY_NUDGE = 4, 0.05  # Gauss–Newton steps, and the share of a logged step that gives the slope
@@ -117,11 +117,11 @@ def _with_best_substeps(fit: Fit) -> Fit:
             break
         finer = replace(dataset, motion=replace(dataset.motion, stepping=stepping.replace(substeps=substeps)))
         attempt = replace(problem, dataset=finer).simulate(fit.formula, fit.attempt.path[:, 0])
-        change = np.abs(attempt.residual - coarser.residual).mean(axis=1) if attempt and coarser else np.inf
-        if coarser and (change < SAME_PATH * best.scales).all():
-            is_fewer = coarser.problem.segments.seconds.size < best.problem.segments.seconds.size
-            fewer = refitted(best, STEPS, dataset=coarser.problem.dataset) if is_fewer else None
-            return fewer if fewer and fewer.score < best.score + TERM_COST else best
+        change = (attempt.residual - coarser.residual) / best.scales[:, None] if attempt and coarser else np.inf
+        if coarser and problem.evidence * np.mean(np.square(change)) < SAME_PATH:
+            is_other = coarser.problem.segments.seconds.size != best.problem.segments.seconds.size
+            enough = refitted(best, STEPS, dataset=coarser.problem.dataset) if is_other else None
+            return enough if enough and enough.score < best.score + TERM_COST else best
         coarser, other = (
             attempt,
             refitted(best, STEPS, dataset=finer) if attempt and substeps > stepping.substeps else None,
