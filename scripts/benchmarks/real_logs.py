@@ -95,7 +95,6 @@ def torque_gain(data: str, log: str, seed: int) -> dict[str, Any]:
     model = fitted((Path(data) / "pendulum" / log).glob("*.csv"), RIGS["pendulum"], "eql", seed)
     x = np.column_stack([np.linspace(-np.pi, np.pi, 50), np.zeros(50)])
     return {
-        "free": (free_swing, grid(log=FREE_PENDULUM[:2], every=[1, 20], seed=harness.seeds(1))),
         "gain": float(np.mean(model.derivative(x, [0.5]) - model.derivative(x, [-0.5]), axis=0)[1]),
         "model": str(model),
     }

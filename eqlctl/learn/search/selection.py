@@ -102,8 +102,8 @@ class _Rounds(NamedTuple):
         fits: list[Fit] = []
         for number in range(1 + total):
             # Units reach a Lagrangian through the quotients, which show nothing once far behind one that is no series.
-            is_open = found.explicit in found.misses or not needs_no_unit(found.closest)
-            if number and budget.allows() and is_open:
+            may_need_units = found.explicit in found.misses or not needs_no_unit(found.closest)
+            if number and budget.allows() and may_need_units:
                 with budget.share(1 / (total - number + 2), f"Looking for new factors, round {number}"):
                     better = found.improved(
                         partial(OutputSearch.ask, round_number=number - 1, rng=rng, is_dynamics=True)
