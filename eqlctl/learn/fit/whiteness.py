@@ -5,6 +5,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from eqlctl.arrays import Array
 from eqlctl.learn.fit.problem import Fit
 from eqlctl.learn.fit.shooting import GROSS, ShootingLinear
 
@@ -17,12 +18,10 @@ class Whiteness(NamedTuple):
     """Attributes:
     excess: by how many deviations the residual is smoother than noise, at worst.
     correlation: the same between neighbours, as a correlation.
-    gross: the share of the samples that are missed by far.
     """
 
     excess: float
     correlation: float
-    gross: float
 
 
 _found: WeakKeyDictionary[Fit, Whiteness] = WeakKeyDictionary()
@@ -50,9 +49,13 @@ def _against_shuffled(fit: Fit) -> Whiteness:
         above = smooth[:, 0] - smooth[:, 1:].mean(axis=1)
         excess = max(excess, (above / (smooth[:, 1:].std(axis=1) + 1e-9)).max())
         correlation = np.expm1(above.max()) if width == 2 else correlation
+    return Whiteness(float(excess), float(correlation))
+
+
+def gross_misses(fit: Fit) -> Array:
+    """(samples,) a mask of those that are missed by far."""
     bars = GROSS * fit.scales + fit.problem.dataset.stairs[fit.problem.channels] / 2
-    gross = (np.abs(fit.attempt.residual) > bars[:, None]).any(axis=0).mean()
-    return Whiteness(float(excess), float(correlation), float(gross))
+    return (np.abs(fit.attempt.residual) > bars[:, None]).any(axis=0)
 
 
 def is_explained(fit: Fit) -> bool:

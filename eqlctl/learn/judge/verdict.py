@@ -11,7 +11,7 @@ from eqlctl.arrays import Array, wrap
 from eqlctl.learn.expression import Columns
 from eqlctl.learn.expression.forms import Given
 from eqlctl.learn.fit.problem import ROUNDING, Fit, fit_constants, measure
-from eqlctl.learn.fit.whiteness import is_explained, whiteness
+from eqlctl.learn.fit.whiteness import gross_misses, is_explained
 from eqlctl.learn.judge.rivals import EXACT, Rivals
 from eqlctl.learn.prepare.excitation import unseen_levels
 from eqlctl.learn.search.approximation import PRECISION
@@ -46,11 +46,11 @@ def judge(chosen: Fit, others: Sequence[Fit]) -> Judgement:
     """`exact` and `noise` need a residual at rounding level or white, few steps left out, and no rival."""
     final, tested = _on_all_data(chosen), _on_held_out(chosen)
     dataset, data = final.problem.dataset, final.problem.dataset.data
-    points = np.hstack([data.states[:-1], data.acting])[dataset.usable].T
+    is_white = tested is not None and is_explained(tested) and is_explained(final)
+    points = np.hstack([data.states[:-1], data.acting])[_reproduced(final) if is_white else dataset.usable].T
     ranges = {
         name: _covered(values, name in data.signals.angles) for name, values in zip(data.signals.variables, points)
     }
-    is_white = tested is not None and is_explained(tested) and is_explained(final)
     doubts, widening = _doubts(final, others, ranges) if is_white else ([], 1.0)
     followers = [each for each in dataset.followers if each.is_wholly or doubts or not is_white]
     notes = list(dict.fromkeys(each.note for each in followers)) or doubts
@@ -67,7 +67,7 @@ def judge(chosen: Fit, others: Sequence[Fit]) -> Judgement:
 def _doubts(final: Fit, others: Sequence[Fit], ranges: dict[str, tuple[float, float]]) -> tuple[list[str], float]:
     """What stands between a white residual and a promise, and the widening of the standard errors."""
     dataset = final.problem.dataset
-    if (missed := dataset.missed.sum() / dataset.believed.sum() + whiteness(final).gross) > MOST_MISSED:
+    if (missed := dataset.missed.sum() / dataset.believed.sum() + gross_misses(final).mean()) > MOST_MISSED:
         return [f"The equations miss {missed:.1%} of the steps by far, too many for a verdict on the rest."], 1.0
     names = dataset.data.signals.states
     gains = [
@@ -127,6 +127,14 @@ def _on_held_out(chosen: Fit) -> Fit | None:
         moved = fit and fit.moved(np.zeros(len(chosen.formula.terms)), 1.0)
         fit = moved if fit and moved and moved.loss < fit.loss else fit
     return fit
+
+
+def _reproduced(fit: Fit) -> Array:
+    """A mask of the usable steps, less the segments with a gross miss: no promise reaches to where those alone lie."""
+    problem, mask = fit.problem, fit.problem.dataset.usable.copy()
+    for first, *_, last in problem.segments.rows[np.nonzero(problem.counted)[0][gross_misses(fit)]]:
+        mask[first:last] = False
+    return mask if mask.any() else problem.dataset.usable
 
 
 def _covered(values: Array, is_angle: bool) -> tuple[float, float]:

@@ -20,6 +20,7 @@ from eqlctl.learn.prepare.scales import is_resolved, sensor_noise, thinned, time
 from eqlctl.learn.prepare.screening import screened
 from eqlctl.learn.prepare.stops import find_stops
 from eqlctl.learn.prepare.transitions import Transitions
+from eqlctl.model.stepping import Stepping
 
 MIN_STEPS, MAX_STEPS = 40, 100_000
 LARGEST = 1e100  # squares of larger values overflow
@@ -124,6 +125,9 @@ class Dataset:
     def reading(self, **changes: Any) -> "Dataset":
         """With the inputs' `delay` or `is_smooth` changed."""
         return replace(self, data=replace(self.data, **changes))
+
+    def stepped(self, stepping: Stepping) -> "Dataset":
+        return replace(self, motion=replace(self.motion, stepping=stepping))
 
     def without_stops(self, misses: dict[int, Array]) -> "Dataset":
         """Given what a fit cannot explain of some rates."""

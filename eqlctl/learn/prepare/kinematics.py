@@ -58,6 +58,11 @@ class Motion:
         """How far through a step lies the state whose rate equals the difference quotient."""
         return 0.5 if self.stepping.rule == "rk4" else 0.5 - 0.5 / self.stepping.substeps
 
+    @property
+    def may_be_flow(self) -> bool:
+        """A rate that decays within a step, or whose sensor lags, leads just as one in a map of several substeps."""
+        return self.stepping.rule != "rk4" and self.stepping.substeps > 1
+
     def rates(self, formula: Formula, values: Values, count: int) -> list[Any]:
         rates = {position: values.variables[rate] for position, rate in self.known}
         rates |= zip(formula.outputs, formula.form.outputs(values))
@@ -99,15 +104,16 @@ def find_pairs(data: Transitions, width: int) -> list[Pair]:
 
 
 def motion_of(data: Transitions, pairs: list[Pair]) -> Motion:
-    """A map of n substeps shows a lead of ±1/(2n) in every pair. Anything else is taken as continuous."""
+    """A map of n substeps shows a lead of about ±1/(2n) in every pair. Anything else is taken as continuous."""
     stepping = Stepping(substeps=2)
     clearest = min(pairs, key=lambda pair: pair.lead_error, default=None)
     if clearest and data.is_uniform and abs(clearest.lead) > max(0.5 / MOST_SUBSTEPS, SURE * clearest.lead_error):
-        substeps = max(1, round(0.5 / abs(clearest.lead)))
-        lead = np.sign(clearest.lead) * 0.5 / substeps
-        agree = all(abs(p.lead - lead) < SURE * p.lead_error + 2 * CALIBRATION * abs(lead) for p in pairs)
-        if agree and (substeps == 1 or clearest.mismatch < EXACT_MISMATCH / 2):
-            stepping = Stepping(rule="euler" if lead < 0 else "semi-implicit", substeps=substeps)
+        rule, half = ("euler", -0.5) if clearest.lead < 0 else ("semi-implicit", 0.5)
+        substeps = round(half / clearest.lead)
+        if substeps <= 1 and all(abs(pair.lead - half) < SURE * pair.lead_error + CALIBRATION for pair in pairs):
+            stepping = Stepping(rule=rule, substeps=1)
+        elif clearest.mismatch < EXACT_MISMATCH / 2 and all(pair.lead * half > 0 for pair in pairs):
+            stepping = Stepping(rule=rule, substeps=max(2, substeps))
     known = tuple((pair.position, pair.rate) for pair in pairs if pair.has_unit_gain)
     return Motion(stepping, known, tuple(pair.position for pair in pairs))
 

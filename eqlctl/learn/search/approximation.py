@@ -36,10 +36,8 @@ def approximation(
     A log too brief to test them again keeps those, unless others predict better.
     """
     dataset = denoised[0].problem.dataset if denoised else dataset
-    stepping = dataset.motion.stepping
-    if stepping.substeps > 1 and stepping.rule != "rk4" and not dataset.data.signals.observes:
-        # A log that no map explains only had a rate that lags a little.
-        dataset = replace(dataset, motion=replace(dataset.motion, stepping=Stepping()))
+    if dataset.motion.may_be_flow and not dataset.data.signals.observes:
+        dataset = dataset.stepped(Stepping())  # a log that no map explains
     steps, (least, most) = dataset.training.sum(), HORIZON_STEPS
     horizon = max(dataset.horizon / HORIZONS, steps / EVIDENCE[0], least)
     horizon = min(horizon, HORIZONS * dataset.horizon, dataset.data.usual_length, most)

@@ -19,6 +19,8 @@ from eqlctl.learn.prepare.dataset import Dataset
 from eqlctl.learn.propose.protocol import Terms
 from eqlctl.learn.search.descent import PROGRESS, Effort, Propose, search, settled
 from eqlctl.learn.search.reading import best_reading
+from eqlctl.learn.search.rewrites import as_sines
+from eqlctl.model.stepping import Stepping
 
 MOST_EVIDENCE = 300.0  # samples that data is worth while its residual is far from white
 LONGER = 3  # horizons: under noise, longer segments average more of it
@@ -79,12 +81,14 @@ def _without_faint_terms(fit: Fit) -> Fit:
 
 def released(fit: Fit, propose: Propose) -> Fit | None:
     """The search again with each position's rate open, in case it is only nearly the state that it was taken for."""
-    known, formula = fit.problem.dataset.motion.known, fit.formula
-    if not known or formula.form is not QUOTIENT or fit.problem.dataset.data.signals.derived:
+    dataset, known, formula = fit.problem.dataset, fit.problem.dataset.motion.known, fit.formula
+    if not known or formula.form is not QUOTIENT or dataset.data.signals.derived:
         return None
+    # Only those rates spoke for a map, and open ones would make up for a wrong one.
+    dataset = dataset.stepped(Stepping(substeps=2)) if dataset.motion.may_be_flow else dataset
     opened = formula.joined(formula.with_outputs([position for position, _ in known]))
     opened = opened.changed({(Slot("numerator", position), (variable(rate),)): 1.0 for position, rate in known})
-    found = fit_constants(fit.problem, opened, fit)
+    found = fit_constants(replace(fit.problem, dataset=dataset), opened, fit)
 
     def for_positions(fit: Fit, vocabulary: Vocabulary) -> Terms:
         return {
@@ -94,6 +98,14 @@ def released(fit: Fit, propose: Propose) -> Fit | None:
         }
 
     return found and polished(found, for_positions)
+
+
+def resummed(fit: Fit, propose: Propose) -> Fit | None:
+    """The search again from the best sine whose series the formula may hold. The weak form cannot tell them apart."""
+    vocabulary = fit.problem.dataset.vocabulary
+    sines = filter(None, (settled(fit.problem, each, vocabulary, fit) for each in as_sines(fit.formula, vocabulary)))
+    best = min(sines, key=lambda each: each.loss, default=fit)
+    return polished(weighed(best), propose) if best.loss < fit.loss else None
 
 
 def is_linear(formula: Formula) -> bool:

@@ -8,7 +8,7 @@ from scipy.ndimage import binary_dilation, maximum_filter1d
 from eqlctl.learn.expression import Formula
 from eqlctl.learn.fit.problem import Fit, refitted
 from eqlctl.learn.fit.weak import WeakForm
-from eqlctl.learn.fit.whiteness import is_explained, whiteness
+from eqlctl.learn.fit.whiteness import gross_misses, is_explained
 from eqlctl.learn.prepare.dataset import Dataset
 
 USUAL = 0.8  # the share of the steps that stay under the usual miss
@@ -46,7 +46,7 @@ def with_fewer_outliers(fit: Fit) -> Fit:
         return fit
     whole = replace(dataset, missed=np.zeros_like(dataset.missed))
     plain = refitted(fit, dataset=whole, mask=whole.training) if is_explained(fit) else None
-    if plain and is_explained(plain) and not whiteness(plain).gross:
+    if plain and is_explained(plain) and not gross_misses(plain).any():
         return plain
     weak = WeakForm(dataset, fit.problem.budget).corrected(fit.formula)
     dataset = replace(dataset, missed=dataset.missed & without_outliers(weak, fit.formula).missed)

@@ -1,6 +1,7 @@
 """How the data is read through the integrator: its substeps, the inputs' delay and hold, the rates' gains."""
 
 from dataclasses import replace
+from itertools import takewhile
 
 import numpy as np
 
@@ -9,7 +10,9 @@ from eqlctl.learn.expression.prior import TERM_COST
 from eqlctl.learn.fit.problem import Fit, refitted
 from eqlctl.learn.fit.shooting import ShootingLinear
 from eqlctl.learn.prepare.delay import EARLY_COST, MOST_STEPS_EARLY
+from eqlctl.learn.prepare.kinematics import MOST_SUBSTEPS
 from eqlctl.learn.prepare.plain import remainder
+from eqlctl.model.stepping import Stepping
 
 SUBSTEPS = (1, 2, 3, 4, 5, 8, 12, 20, 32)
 SAME_PATH = 0.5  # χ²: an integrator that changes the path by less moves no constant by its standard error
@@ -21,7 +24,7 @@ STEPS = 4  # of the solver: a change of reading moves the constants little
 
 
 def best_reading(fit: Fit) -> Fit:
-    fit = _with_best_substeps(fit)
+    fit = _with_best_substeps(_with_best_rule(fit))
     if fit.is_at_floor or not fit.problem.dataset.has_inputs or not fit.problem.budget.allows():
         return fit
     return min((_with_best_delay(each) for each in (fit, other_hold(fit)) if each), key=_score)
@@ -107,15 +110,32 @@ def _with_best_delay(fit: Fit) -> Fit:
     return min(found, key=_score)
 
 
+def _with_best_rule(fit: Fit) -> Fit:
+    """Damping adds to the lead by which a map's substeps were counted, so they are counted anew, or it is a flow."""
+    dataset, stepping, best = fit.problem.dataset, fit.problem.dataset.motion.stepping, fit
+    if not dataset.motion.may_be_flow or fit.is_at_floor:
+        return fit
+    flow = refitted(fit, STEPS, dataset=dataset.stepped(Stepping(substeps=2)))
+    for counts in (range(stepping.substeps + 1, MOST_SUBSTEPS + 1), range(stepping.substeps - 1, 0, -1)):
+        for substeps in takewhile(lambda _: fit.problem.budget.allows(), counts):
+            other = refitted(best, STEPS, dataset=dataset.stepped(stepping.replace(substeps=substeps)))
+            if not (other and other.score < best.score - SAME_PATH):
+                break
+            best = other
+    return flow if flow and flow.score < best.score + TERM_COST and not best.is_at_floor else best
+
+
 def _with_best_substeps(fit: Fit) -> Fit:
     """The fewest that integrate finely enough; or, since a simulator has its own, a number that fits better."""
     problem, dataset, stepping = fit.problem, fit.problem.dataset, fit.problem.dataset.motion.stepping
     best, coarser = fit, None
-    for substeps in SUBSTEPS if stepping.rule == "rk4" else ():
+    # In a group of samples the inputs change at each, which only a substep for each follows exactly.
+    finest = dataset.data.stride if dataset.data.groups else SUBSTEPS[-1]
+    for substeps in [*(each for each in SUBSTEPS if each < finest), finest] if stepping.rule == "rk4" else ():
         is_perfect = (np.abs(best.attempt.residual).mean(axis=1) < PERFECT * problem.floors).all()
         if is_perfect or not problem.budget.allows():
             break
-        finer = replace(dataset, motion=replace(dataset.motion, stepping=stepping.replace(substeps=substeps)))
+        finer = dataset.stepped(stepping.replace(substeps=substeps))
         attempt = replace(problem, dataset=finer).simulate(fit.formula, fit.attempt.path[:, 0])
         change = (attempt.residual - coarser.residual) / best.scales[:, None] if attempt and coarser else np.inf
         if coarser and problem.evidence * np.mean(np.square(change)) < SAME_PATH:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import combinations, islice
+from itertools import combinations, islice, product
 
 import numpy as np
 
@@ -90,6 +90,32 @@ def rewrites(fit: Fit, vocabulary: Vocabulary) -> Iterator[Formula]:
         plain = [m for m in formula.sums[slot] if m and all(unit < vocabulary.width for unit in units_in([m]))]
         if plain and (slot, ()) in formula.fixed and np.median(columns.total(slot)) > DWARFED:
             yield _without_the_one(formula, slot, plain, columns)
+        if list(formula.sums[slot]) == [()]:
+            yield from _as_quotients(formula, output, vocabulary)
+
+
+def as_sines(formula: Formula, vocabulary: Vocabulary) -> Iterator[Formula]:
+    """With a·x - b·x³ as (a/ω) sin ωx, where ω² = 6b/a, and the higher powers of x dropped."""
+    for slot, x in product(formula.outer_slots, map(variable, vocabulary.plain)):
+        slope, cubic = (formula.sums[slot].get((x,) * power, 0.0) for power in (1, 3))
+        if slope * cubic < 0:
+            unit, frequency = vocabulary.new_unit(), (-6 * cubic / slope) ** 0.5
+            series = [(slot, monomial) for monomial in formula.sums[slot] if set(monomial) == {x}]
+            sine = formula.with_unit(unit, {(x,): frequency}, "a series in the search")
+            yield sine.changed({(slot, (Factor("sin", unit),)): slope / frequency}, series)
+
+
+def _as_quotients(formula: Formula, output: int, vocabulary: Vocabulary) -> Iterator[Formula]:
+    """A sum that holds b·x² - c·x³ may be the series of one over 1 + (c/b)·x, which would cancel those powers."""
+    above, below = Slot("numerator", output), Slot("denominator", output)
+    for x in map(variable, vocabulary.plain):
+        square, cube = (formula.sums[above].get((x,) * power) for power in (2, 3))
+        if square and cube:
+            raised = multiply(formula.sums[above], {(): 1.0, (x,): -cube / square})
+            kept = {(above, m): constant for m, constant in raised.items() if m.count(x) < 2}
+            yield formula.changed({}, [(above, m) for m in formula.sums[above]]).changed(
+                kept | {(below, (x,)): -cube / square}
+            )
 
 
 def _doubled(formula: Formula, unit: int) -> Formula | None:

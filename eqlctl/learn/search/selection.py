@@ -1,6 +1,5 @@
 """Rounds of proposals, search and calibration, down to one formula."""
 
-from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -16,7 +15,7 @@ from eqlctl.learn.prepare.dataset import Dataset
 from eqlctl.learn.propose.library import propose_linear
 from eqlctl.learn.propose.protocol import Proposer
 from eqlctl.learn.search.approximation import approximation
-from eqlctl.learn.search.calibration import best_of, denoised, is_linear, polished, refined, released
+from eqlctl.learn.search.calibration import best_of, denoised, is_linear, polished, refined, released, resummed
 from eqlctl.learn.search.candidates import OUTCLASSED, Candidates
 from eqlctl.learn.search.descent import Propose
 from eqlctl.learn.search.mechanisms import propose_mechanical
@@ -53,7 +52,7 @@ def select(dataset: Dataset, proposer: Proposer, budget: Budget, seed: int) -> S
         )
     readings, found = [flow], []
     if not dataset.pairs and dataset.data.is_uniform and budget.allows():
-        euler = listed(replace(flow.weak.dataset, motion=replace(dataset.motion, stepping=Stepping(rule="euler"))))
+        euler = listed(flow.weak.dataset.stepped(Stepping(rule="euler")))
         if euler.score < flow.score - READING_COST:
             readings.append(euler)
     for done, candidates in enumerate(readings):
@@ -120,9 +119,11 @@ class _Rounds(NamedTuple):
                 return found, fits
         with budget.share(1 / 2, "Searching through the integrator"):
             fits = [polished(fit, self._propose(fit.formula)) for fit in fits]
-            is_open = not any(map(is_explained, fits))
-            opened = (released(fit, self.proposer.propose_terms) for fit in fits if is_open and budget.allows())
-            return found, [*fits, *(fit for fit in opened if fit and is_explained(fit))]
+            for last_resort in (resummed, released):
+                if not any(map(is_explained, fits)):
+                    tried = [last_resort(fit, self._propose(fit.formula)) for fit in fits if budget.allows()]
+                    fits += [fit for fit in tried if fit and is_explained(fit)]
+            return found, fits
 
     def _calibrated(self, found: Candidates, *, is_first: bool) -> list[Fit]:
         """The linear formula and the Lagrangian go first, since they may spare a long quotient."""
