@@ -6,6 +6,8 @@ from pydantic import Field
 
 from eqlctl.schema import Schema
 
+MAX_SUBSTEPS = 64
+
 
 def rk4(rate: Any, state: Any, h: Any, is_position: Any) -> Any:
     first = rate(state)
@@ -34,7 +36,7 @@ class Stepping(Schema):
     """
 
     rule: Literal["rk4", "euler", "semi-implicit"] = "rk4"
-    substeps: int = Field(default=1, ge=1, le=64)
+    substeps: int = Field(default=1, ge=1, le=MAX_SUBSTEPS)
 
     def advance(self, rate: Any, state: Any, seconds: Any, is_position: Any) -> Any:
         """The state after `seconds`, for NumPy, CasADi or torch values. `is_position` is a 0/1 mask."""

@@ -103,7 +103,7 @@ def coarse_chaos(rng: np.random.Generator) -> Log:
 
 def car(rng: np.random.Generator) -> Log:
     """It heads along x, so x' is close to its speed."""
-    truth = plants.INSIDE["rover"].model(0.05, rng)
+    truth = plants.TUNING_INSIDE["rover"].model(0.05, rng)
     levels, reach = plants.random_levels(truth, rng, hold=1), rng.choice([0.03, 0.1, 0.3])
 
     def policy(time: float, x: Array) -> list[float]:

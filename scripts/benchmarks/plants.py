@@ -50,14 +50,6 @@ TUNING_INSIDE = {
     "van der Pol": _slide("{4}*u - {9}*x + {1}*v - {2}*x**2*v"),
     "motor": Plant({"i": "{20}*u - {12}*i - {2}*w", "w": "{9}*i - {0.8}*w"}, U, (0, 0), (0.2, 0.3)),
     "crank": _swing("({4}*u - {9}*sin(a) - {0.4}*w)/(1 + {0.5}*cos(a)**2)", 3),
-}
-TUNING_OUTSIDE = {
-    "dead zone": _swing("{4}*(u - Max(-0.3, Min(0.3, u))) - {9.81}*sin(a) - {0.3}*w"),
-    "drag": _slide("{6}*u - {7}*x - {0.5}*v*Abs(v)"),
-    "tank": Plant({"h": "{1.5}*u - {1.5}*sqrt(Abs(h))"}, {"u": (0.1, 2)}, (1,), (2,)),
-}
-# ... and these were only reported.
-INSIDE = {
     "two masses": Plant(
         {"x": "v", "y": "w", "v": "{6}*u - {14}*x + {6}*y - {0.6}*v", "w": "{9}*x - {12}*y - {0.4}*w"},
         U,
@@ -79,12 +71,38 @@ INSIDE = {
     "propeller": _swing("{3}*u**2 - {2} - {9}*sin(a) - {0.7}*w")._replace(inputs={"u": (0, 2)}),
     "mixer": Plant({"c": "{2}*u - {1.5}*u*c - {1}*c**2", "T": "{6}*c**2 - {2}*T"}, {"u": (0, 3)}, (0.8, 2), (3, 0)),
     "tilted table": _slide("{7}*sin({0.8}*u) - {4}*x - {1}*v"),
+    "servo": _slide("{10}*u - {3}*x - {15}*v"),
 }
-OUTSIDE = {
+TUNING_OUTSIDE = {
+    "dead zone": _swing("{4}*(u - Max(-0.3, Min(0.3, u))) - {9.81}*sin(a) - {0.3}*w"),
+    "drag": _slide("{6}*u - {7}*x - {0.5}*v*Abs(v)"),
+    "tank": Plant({"h": "{1.5}*u - {1.5}*sqrt(Abs(h))"}, {"u": (0.1, 2)}, (1,), (2,)),
     "saturation": _swing("{4}*Max(-1.3, Min(1.3, u)) - {9.81}*sin(a) - {0.3}*w"),
     "diode": Plant({"v": "{8}*u - {2}*v - {0.8}*exp({1.2}*v)"}, U, (0,), (1,)),
     "one-sided spring": _slide("{5}*u - {6}*x - {5}*Max(x, 0) - {0.6}*v"),
     "Stribeck": _slide("{5}*u - {5}*x - {0.5}*v - ({0.7} + {0.6}*exp(-{4}*v**2))*tanh({15}*v)"),
+}
+# ... and these were only reported.
+INSIDE = {
+    "circuit": Plant({"i": "{9}*u - {3}*i - {8}*e", "e": "{5}*i - {0.7}*e"}, U, (0, 0), (0.8, 0.3)),
+    "roll": _slide("{3}*u - {8}*x + {0.6}*x*v - {0.4}*v - {0.3}*v**3"),
+    "door": _swing("{5}*u*cos(a) - {7}*sin(a) - {1.2}*w"),
+    "brake": _swing("{6}*u - {4}*sin(a) - {1.5}*w - {2}*tanh({4}*w)"),
+    "epidemic": Plant({"s": "{2}*u - {0.5}*s - {3}*s*i", "i": "{3}*s*i - {2}*i"}, {"u": (0, 2)}, (0.7, 0.8), (2, 0)),
+    "rigid body": Plant(
+        {"p": "{4}*u - {1}*p - {0.8}*q*r", "q": "{3}*torque - {1.5}*q + {1.2}*p*r", "r": "{2}*p*q - {1}*r"},
+        {"u": (-2, 2), "torque": (-2, 2)},
+        (0, 0, 0),
+        (1, 0, 0),
+    ),
+    "bead on a hoop": _swing("{3}*u - {9}*sin(a) + {5}*sin(a)*cos(a) - {0.6}*w", 3),
+    "bead on a wire": _slide("({4}*u - {8}*x - {0.7}*v - {0.6}*x*v**2)/(1 + {0.6}*x**2)"),
+}
+OUTSIDE = {
+    "valve": Plant({"p": "{4}*Max(u - 0.4, 0) - {2}*p"}, {"u": (0, 2)}, (1.2,), (1,)),
+    "air spring": _slide("{4}*u - {0.8}*v + {9}*((1 + x/3)**-1.4 - 1)", 1.5),
+    "shock absorber": _slide("{6}*u - {9}*x - {0.8}*v - {1.2}*Max(v, 0)"),
+    "Gompertz": Plant({"n": "{0.8}*u*n - {2}*n*log(n)"}, U, (1,), (1.5,)),
 }
 ALL = TUNING_INSIDE | TUNING_OUTSIDE | INSIDE | OUTSIDE
 

@@ -17,6 +17,7 @@ import eqlctl
 from eqlctl.learn.expression import Slot, times, variable
 from eqlctl.learn.prepare.dataset import prepare
 from eqlctl.learn.propose.protocol import Proposal
+from eqlctl.model.stepping import Stepping
 from eqlctl.testing import assert_equations
 
 
@@ -198,3 +199,33 @@ def test_own_proposer():
     model = eqlctl.identify(trials, method=Cubics())
     assert isinstance(Cubics(), eqlctl.Proposer) and model.record.method == "cubics"
     assert_equations(model, truth, rtol=1e-4)
+
+
+@pytest.mark.parametrize(("rule", "substeps"), [("rk4", 30), ("semi-implicit", 2), ("semi-implicit", 10), ("euler", 4)])
+def test_damping_is_not_taken_for_a_rule_of_stepping(rule, substeps):
+    truth = replace(plants.ALL["servo"].model(0.02), stepping=Stepping(rule=rule, substeps=substeps))
+    env = eqlctl.ModelEnv(truth, start=lambda rng: rng.normal(0, 0.3, 2))
+    model = eqlctl.identify(eqlctl.collect(env, observes=["x", "v"]))
+    assert model.record.verdict == "exact" and model.stepping.rule == rule
+    assert_equations(model, truth, rtol=1e-4)
+
+
+def test_exact_does_not_reach_a_saturation_that_was_barely_touched():
+    def record(place):
+        levels = np.random.default_rng(0).uniform(-1.29, 1.29, 201)
+        levels[place] = 1.3005
+        rate = "3*Min(u, 1.3) - 6*x - 0.5*v"
+        return eqlctl.identify(spring_trial(policy=lambda time, _: [levels[round(time * 50) // 5]], v=rate)).record
+
+    highest = [each.ranges["u"][1] for each in map(record, (5, 15, 35)) if each.verdict == "exact"]
+    assert highest and max(highest) < 1.3
+
+
+@pytest.mark.parametrize(
+    ("plant", "rate", "noise"), [("propeller", 1000, 0.001), ("tilted table", 50, 0.001), ("enzyme", 1000, 0.01)]
+)
+def test_curved_terms_come_out_whole_and_not_as_a_series(plant, rate, noise):
+    truth, trials = plants.logged(plants.ALL[plant], "random", rate, noise, seed=0)
+    model = eqlctl.identify(trials)
+    assert model.record.verdict == "noise"
+    assert_equations(model, truth, rtol=0.05)

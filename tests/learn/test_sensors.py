@@ -51,3 +51,10 @@ def test_a_large_input_that_dies_away_is_no_spike():
     truth, rng = plant(0.01, "u", a="w", w="3.2*u + 14*sin(a) - 0.35*w"), np.random.default_rng(0)
     run = plants.simulate(truth, [0.3, 0], lambda _, x: [rng.normal(-10 * x[0] - 1.5 * x[1], 0.04)], 30)
     assert not any("u had a spike" in note for note in prepare([plants.noisy(run, [0.002, 0.02], rng)]).notes)
+
+
+def test_slow_plant_logged_fast_with_a_curved_input():
+    truth, rng = plant(0.001, "u", y="0.05*u**2 - 0.1*y"), np.random.default_rng(0)
+    run = plants.simulate(truth, [0], plants.random_levels(truth, rng, hold=5), 60)
+    model = eqlctl.identify(plants.noisy(run, 0.002, rng))
+    assert_equations(model, truth, rtol=0.01)

@@ -22,7 +22,8 @@ ERRORS = 3.0  # the promise of `noise`: within this many times the error that th
 EXACT = 3e-4  # of a rate's deviation: safely inside the promise of `exact`, which is 0.1%
 ODDS = 6.0  # χ² by which a rival may be behind: one in twenty
 SIMPLE, UNSEEN = 2, 10.0  # a term of so many factors is a rival if noise could hide that many promised errors of it
-NEXT_TERM = 1.5  # standard errors: about the size of the first term of a series that the data fails to show
+NEXT_TERM = 2.5  # standard errors: about the size of what the data fails to show of a series
+MARGIN = 1.5  # a rival within this factor of the promise, either way, is covered by promising that much less
 
 
 class Rivals:
@@ -31,7 +32,7 @@ class Rivals:
     Attributes:
         errors: (outputs,) what the covariance predicts there, as a share of each rate's deviation.
         found: what the data cannot tell, by how many promised errors it matters.
-        widening: of the standard errors. Several terms in one variable may be a series that noise has cut short,
+        widening: of the standard errors. The terms in one variable may be a series that noise has cut short,
             so they allow for its next term.
     """
 
@@ -67,7 +68,15 @@ class Rivals:
             gap = self._disagreement(
                 Columns(other.formula, self._columns.variables).predictions - self._columns.predictions
             )
-            self.found |= {what: float(gap)} if gap > 1 else {}
+            self.found |= {what: float(gap)} if gap > 1 / MARGIN else {}
+
+    def outcome(self) -> tuple[str | None, float]:
+        """The worst rival, if it is too far off to be covered; and the widening of the standard errors."""
+        worst = max(self.found, key=self.found.__getitem__, default=None)
+        gap = self.found[worst] if worst else 0.0
+        if self._fit.is_at_floor:
+            return worst if gap > 1 else None, 1.0
+        return (worst, self.widening) if gap > MARGIN * self.widening else (None, max(self.widening, MARGIN * gap))
 
     def _disagreement(self, changes: Array) -> Array:
         """(..., outputs, points) → (...), in promised errors."""
@@ -88,7 +97,7 @@ class Rivals:
         behind = np.array([term_cost(monomial) for monomial in monomials]) - (size / error) ** 2
         is_simple = np.array([len(monomial) <= SIMPLE for monomial in monomials])
         gaps = reach * np.maximum(np.abs(size) * (behind < ODDS), is_simple * error / UNSEEN)
-        for new in np.flatnonzero(gaps > 1):
+        for new in np.flatnonzero(gaps > 1 / MARGIN):
             yield self._text(slot, monomials[new]), gaps[new]
 
         left = fit.formula.constants - size[:, None] * shares
@@ -96,7 +105,7 @@ class Rivals:
         for new, old in np.argwhere(behind[:, None] + left**2 / variances - [term_cost(m) for _, m in terms] < ODDS):
             pull = left[new, old] / variances[new, old]
             change = (size[new] + pull * error[new] ** 2 * shares[new, old]) * changes[new] - pull * self._pulls[old]
-            if terms[old][0].role not in ("argument", "parameter") and (gap := self._disagreement(change)) > 1:
+            if terms[old][0].role not in ("argument", "parameter") and (gap := self._disagreement(change)) > 1 / MARGIN:
                 where = "" if terms[old][0] == slot else f" in the {self._place(terms[old][0])}"
                 yield (
                     f"{self._text(slot, monomials[new])} in place of {self._product(terms[old][1])}{where}",
@@ -104,9 +113,13 @@ class Rivals:
                 )
 
         shapes = Counter(self._variables(m) for each, m in terms if each.key == slot.key and each.role != "argument")
-        for monomial, hidden in zip(monomials, NEXT_TERM * ERRORS * error * reach):
-            if len(variables := self._variables(monomial)) == 1 and shapes[variables] > 1 and not fit.is_at_floor:
-                self.widening = max(self.widening, float(np.hypot(1, hidden)))
+        shown = np.sqrt((size**2 - error**2).clip(0))
+        for monomial, unseen, seen in zip(monomials, NEXT_TERM * error * reach, shown * reach):
+            if len(variables := self._variables(monomial)) == 1 and shapes[variables]:
+                # Of a lone term, most are right; so it allows only for as much of a square as shows.
+                is_square = slot.role == "numerator" and len(monomial) == 2
+                hidden = unseen if shapes[variables] > 1 else is_square * seen
+                self.widening = max(self.widening, float(np.hypot(1, ERRORS * hidden)))
 
     def _variables(self, monomial: Monomial) -> frozenset[int]:
         """Those that it depends on; none if one is a declared angle, whose sin and cos are no series."""

@@ -85,11 +85,9 @@ def _doubts(final: Fit, others: Sequence[Fit], ranges: dict[str, tuple[float, fl
         rivals.found["these constants from others"] = np.inf
     if final.problem.budget.is_out_of_time():
         return ["No time was left to check whether other equations fit as well."], 1.0
-    worst = max(rivals.found, key=rivals.found.__getitem__, default=None)
+    worst, widening = rivals.outcome()
     advice = "Record for longer, with the inputs moved at random and each on its own."
-    return [
-        f"The data cannot tell {worst}, which matters within its ranges. {advice}"
-    ] if worst else [], rivals.widening
+    return [f"The data cannot tell {worst}, which matters within its ranges. {advice}"] if worst else [], widening
 
 
 def _is_curved(fit: Fit, column: int, low: float, high: float) -> bool:

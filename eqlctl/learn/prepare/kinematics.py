@@ -108,12 +108,13 @@ def motion_of(data: Transitions, pairs: list[Pair]) -> Motion:
     stepping = Stepping(substeps=2)
     clearest = min(pairs, key=lambda pair: pair.lead_error, default=None)
     if clearest and data.is_uniform and abs(clearest.lead) > max(0.5 / MOST_SUBSTEPS, SURE * clearest.lead_error):
-        rule, half = ("euler", -0.5) if clearest.lead < 0 else ("semi-implicit", 0.5)
+        half = np.copysign(0.5, clearest.lead)
+        single = Stepping(rule="euler" if half < 0 else "semi-implicit")
         substeps = round(half / clearest.lead)
         if substeps <= 1 and all(abs(pair.lead - half) < SURE * pair.lead_error + CALIBRATION for pair in pairs):
-            stepping = Stepping(rule=rule, substeps=1)
+            stepping = single
         elif clearest.mismatch < EXACT_MISMATCH / 2 and all(pair.lead * half > 0 for pair in pairs):
-            stepping = Stepping(rule=rule, substeps=max(2, substeps))
+            stepping = single.replace(substeps=max(2, substeps))
     known = tuple((pair.position, pair.rate) for pair in pairs if pair.has_unit_gain)
     return Motion(stepping, known, tuple(pair.position for pair in pairs))
 

@@ -12,7 +12,7 @@ from eqlctl.learn.fit.shooting import ShootingLinear
 from eqlctl.learn.prepare.delay import EARLY_COST, MOST_STEPS_EARLY
 from eqlctl.learn.prepare.kinematics import MOST_SUBSTEPS
 from eqlctl.learn.prepare.plain import remainder
-from eqlctl.model.stepping import Stepping
+from eqlctl.model.stepping import MAX_SUBSTEPS, Stepping
 
 SUBSTEPS = (1, 2, 3, 4, 5, 8, 12, 20, 32)
 SAME_PATH = 0.5  # χ²: an integrator that changes the path by less moves no constant by its standard error
@@ -129,9 +129,10 @@ def _with_best_substeps(fit: Fit) -> Fit:
     """The fewest that integrate finely enough; or, since a simulator has its own, a number that fits better."""
     problem, dataset, stepping = fit.problem, fit.problem.dataset, fit.problem.dataset.motion.stepping
     best, coarser = fit, None
-    # In a group of samples the inputs change at each, which only a substep for each follows exactly.
-    finest = dataset.data.stride if dataset.data.groups else SUBSTEPS[-1]
-    for substeps in [*(each for each in SUBSTEPS if each < finest), finest] if stepping.rule == "rk4" else ():
+    # Within a group of samples the inputs change at each, so the finer counts are whole for each sample.
+    stride = dataset.data.stride
+    counts = [n for n in SUBSTEPS if n < stride] + [n * stride for n in SUBSTEPS if n * stride <= MAX_SUBSTEPS]
+    for substeps in counts if stepping.rule == "rk4" else ():
         is_perfect = (np.abs(best.attempt.residual).mean(axis=1) < PERFECT * problem.floors).all()
         if is_perfect or not problem.budget.allows():
             break
