@@ -229,3 +229,11 @@ def test_curved_terms_come_out_whole_and_not_as_a_series(plant, rate, noise):
     model = eqlctl.identify(trials)
     assert model.record.verdict == "noise"
     assert_equations(model, truth, rtol=0.05)
+
+
+@pytest.mark.parametrize(
+    ("plant", "excitation", "rate", "seed"), [("motor", "random", 10, 722), ("Stribeck", "narrow", 20, 806)]
+)
+def test_no_term_makes_up_for_a_coarse_integrator(plant, excitation, rate, seed):
+    result = verdicts.audit(plant, excitation, rate, 0.0, seed)
+    assert result["verdict"] == "exact" and result["error"] < 1e-4

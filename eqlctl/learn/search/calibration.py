@@ -74,7 +74,12 @@ def _without_faint_terms(fit: Fit) -> Fit:
     sizes = np.abs(formula.constants) * (
         np.abs(columns.jacobian()).mean(axis=2) / (columns.predictions.std(axis=1) + 1e-300)
     ).max(axis=1)
-    faint = [term for term, size in zip(formula.terms, sizes) if size < FAINT]
+    # The slope inside a unit that has saturated looks faint, and is not.
+    faint = [
+        (slot, m)
+        for (slot, m), size in zip(formula.terms, sizes)
+        if size < FAINT and not (m and slot.role == "argument")
+    ]
     fewer = fit_constants(fit.problem, formula.changed({}, faint), fit) if faint else None
     return fewer if fewer and (fewer := best_reading(fewer)).is_at_floor else fit
 

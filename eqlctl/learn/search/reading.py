@@ -17,6 +17,7 @@ from eqlctl.model.stepping import MAX_SUBSTEPS, Stepping
 SUBSTEPS = (1, 2, 3, 4, 5, 8, 12, 20, 32)
 SAME_PATH = 0.5  # χ²: an integrator that changes the path by less moves no constant by its standard error
 PERFECT = 1e-3  # of the rounding floor: only the simulator's own rule leaves so little
+SAME_CONSTANTS = 1e-5  # far inside the promise of `exact`
 DELAY_COST, FRACTION_COST = 2 * TERM_COST, TERM_COST  # of any delay, and of one between two whole steps
 DELAY_STEPS, DELAY_NUDGE = 4, 0.05  # Gauss–Newton steps, and the share of a logged step that gives the slope
 SURE = 4.0  # standard errors
@@ -133,8 +134,7 @@ def _with_best_substeps(fit: Fit) -> Fit:
     stride = dataset.data.stride
     counts = [n for n in SUBSTEPS if n < stride] + [n * stride for n in SUBSTEPS if n * stride <= MAX_SUBSTEPS]
     for substeps in counts if stepping.rule == "rk4" else ():
-        is_perfect = (np.abs(best.attempt.residual).mean(axis=1) < PERFECT * problem.floors).all()
-        if is_perfect or not problem.budget.allows():
+        if not problem.budget.allows():
             break
         finer = dataset.stepped(stepping.replace(substeps=substeps))
         attempt = replace(problem, dataset=finer).simulate(fit.formula, fit.attempt.path[:, 0])
@@ -147,5 +147,14 @@ def _with_best_substeps(fit: Fit) -> Fit:
             attempt,
             refitted(best, STEPS, dataset=finer) if attempt and substeps > stepping.substeps else None,
         )
+        if other and _is_simulators_own(best, other):
+            break
         best = other if other and other.loss < best.loss else best
     return best
+
+
+def _is_simulators_own(fit: Fit, finer: Fit) -> bool:
+    """Whether a count leaves nothing at all. That is no proof if other constants do as well with a finer one."""
+    is_perfect = (np.abs(fit.attempt.residual).mean(axis=1) < PERFECT * fit.problem.floors).all()
+    is_same = np.allclose(finer.formula.constants, fit.formula.constants, rtol=SAME_CONSTANTS, atol=0)
+    return bool(is_perfect and (is_same or finer.score > fit.score + TERM_COST))
