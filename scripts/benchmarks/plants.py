@@ -72,18 +72,6 @@ TUNING_INSIDE = {
     "mixer": Plant({"c": "{2}*u - {1.5}*u*c - {1}*c**2", "T": "{6}*c**2 - {2}*T"}, {"u": (0, 3)}, (0.8, 2), (3, 0)),
     "tilted table": _slide("{7}*sin({0.8}*u) - {4}*x - {1}*v"),
     "servo": _slide("{10}*u - {3}*x - {15}*v"),
-}
-TUNING_OUTSIDE = {
-    "dead zone": _swing("{4}*(u - Max(-0.3, Min(0.3, u))) - {9.81}*sin(a) - {0.3}*w"),
-    "drag": _slide("{6}*u - {7}*x - {0.5}*v*Abs(v)"),
-    "tank": Plant({"h": "{1.5}*u - {1.5}*sqrt(Abs(h))"}, {"u": (0.1, 2)}, (1,), (2,)),
-    "saturation": _swing("{4}*Max(-1.3, Min(1.3, u)) - {9.81}*sin(a) - {0.3}*w"),
-    "diode": Plant({"v": "{8}*u - {2}*v - {0.8}*exp({1.2}*v)"}, U, (0,), (1,)),
-    "one-sided spring": _slide("{5}*u - {6}*x - {5}*Max(x, 0) - {0.6}*v"),
-    "Stribeck": _slide("{5}*u - {5}*x - {0.5}*v - ({0.7} + {0.6}*exp(-{4}*v**2))*tanh({15}*v)"),
-}
-# ... and these were only reported.
-INSIDE = {
     "circuit": Plant({"i": "{9}*u - {3}*i - {8}*e", "e": "{5}*i - {0.7}*e"}, U, (0, 0), (0.8, 0.3)),
     "roll": _slide("{3}*u - {8}*x + {0.6}*x*v - {0.4}*v - {0.3}*v**3"),
     "door": _swing("{5}*u*cos(a) - {7}*sin(a) - {1.2}*w"),
@@ -98,11 +86,37 @@ INSIDE = {
     "bead on a hoop": _swing("{3}*u - {9}*sin(a) + {5}*sin(a)*cos(a) - {0.6}*w", 3),
     "bead on a wire": _slide("({4}*u - {8}*x - {0.7}*v - {0.6}*x*v**2)/(1 + {0.6}*x**2)"),
 }
-OUTSIDE = {
+TUNING_OUTSIDE = {
+    "dead zone": _swing("{4}*(u - Max(-0.3, Min(0.3, u))) - {9.81}*sin(a) - {0.3}*w"),
+    "drag": _slide("{6}*u - {7}*x - {0.5}*v*Abs(v)"),
+    "tank": Plant({"h": "{1.5}*u - {1.5}*sqrt(Abs(h))"}, {"u": (0.1, 2)}, (1,), (2,)),
+    "saturation": _swing("{4}*Max(-1.3, Min(1.3, u)) - {9.81}*sin(a) - {0.3}*w"),
+    "diode": Plant({"v": "{8}*u - {2}*v - {0.8}*exp({1.2}*v)"}, U, (0,), (1,)),
+    "one-sided spring": _slide("{5}*u - {6}*x - {5}*Max(x, 0) - {0.6}*v"),
+    "Stribeck": _slide("{5}*u - {5}*x - {0.5}*v - ({0.7} + {0.6}*exp(-{4}*v**2))*tanh({15}*v)"),
     "valve": Plant({"p": "{4}*Max(u - 0.4, 0) - {2}*p"}, {"u": (0, 2)}, (1.2,), (1,)),
     "air spring": _slide("{4}*u - {0.8}*v + {9}*((1 + x/3)**-1.4 - 1)", 1.5),
     "shock absorber": _slide("{6}*u - {9}*x - {0.8}*v - {1.2}*Max(v, 0)"),
     "Gompertz": Plant({"n": "{0.8}*u*n - {2}*n*log(n)"}, U, (1,), (1.5,)),
+}
+# ... and these were only reported.
+INSIDE = {
+    "two rooms": Plant(
+        {"T": "{5}*u - {2}*T + {1.2}*S", "S": "{1.2}*T - {2.4}*S + {6}"}, {"u": (0, 2)}, (5, 5), (0.5, 0)
+    ),
+    "Rayleigh": _slide("{3}*u - {12}*x + {0.8}*v - {0.15}*v**3"),
+    "vane": _swing("{4}*u - {6}*sin(a) - {2}*cos(a) - {0.8}*w", 3),
+    "lead screw": _slide("{8}*u - {2}*x - {6}*v - {1.5}*tanh({10}*v)"),
+    "harvest": Plant({"n": "{4}*n - {2}*n**2 - {1}*u*n"}, {"u": (0, 2)}, (1.5,), (-1,)),
+    "dynamo": Plant({"w": "{6}*u - {1}*w - {2}*i**2", "i": "{1.5}*i*w - {3}*i"}, {"u": (0, 2)}, (2, 1.4), (1, 0)),
+    "variable spring": _slide("{2} - {8}*x - {3}*u*x - {0.6}*v"),
+    "cam": _swing("({5}*u - {8}*sin(a) - {0.5}*w)/(1 + {0.3}*cos(a))", 3),
+}
+OUTSIDE = {
+    "weir": Plant({"h": "{3}*u - {2.5}*Abs(h)**1.5"}, {"u": (0.1, 2)}, (1.2,), (2,)),
+    "bumper": _slide("{5}*u - {4}*x - {20}*Max(x - 0.4, 0) - {0.8}*v"),
+    "tyre": _slide("{6}*u - {5}*x - {2.5}*atan({1.5}*v)"),
+    "thermistor": Plant({"T": "{4}*u*exp(-{0.3}*T) - {1.5}*T"}, {"u": (0, 2)}, (1.6,), (1,)),
 }
 ALL = TUNING_INSIDE | TUNING_OUTSIDE | INSIDE | OUTSIDE
 

@@ -237,3 +237,11 @@ def test_curved_terms_come_out_whole_and_not_as_a_series(plant, rate, noise):
 def test_no_term_makes_up_for_a_coarse_integrator(plant, excitation, rate, seed):
     result = verdicts.audit(plant, excitation, rate, 0.0, seed)
     assert result["verdict"] == "exact" and result["error"] < 1e-4
+
+
+@pytest.mark.parametrize(
+    ("excitation", "rate", "noise", "seed"), [("dithered", 20, 0.0, 1233), ("random", 50, 0.01, 1222)]
+)
+def test_a_series_for_a_logarithm_promises_no_more_than_it_keeps(excitation, rate, noise, seed):
+    result = verdicts.audit("Gompertz", excitation, rate, noise, seed)
+    assert result["verdict"] != "exact" and (result["verdict"] == "approximate" or result["ratio"] < 3)

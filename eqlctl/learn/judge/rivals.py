@@ -112,14 +112,20 @@ class Rivals:
                     float(gap),
                 )
 
-        shapes = Counter(self._variables(m) for each, m in terms if each.key == slot.key and each.role != "argument")
-        shown = np.sqrt((size**2 - error**2).clip(0))
-        for monomial, unseen, seen in zip(monomials, NEXT_TERM * error * reach, shown * reach):
+        # Near an operating point, a constant and a power are two terms of a series.
+        present = [m for each, m in terms if each.key == slot.key and each.role != "argument"]
+        shapes = Counter(map(self._variables, present + [m for m in present if len(m) > 1 and () in present]))
+        # What rounding leaves is no noise that averages out: all of it may be a series' remainder.
+        unseen = error * max(NEXT_TERM, fit.is_at_floor * float(np.linalg.norm(linear.residual)))
+        seen = np.sqrt((size**2 - error**2).clip(0))
+        for monomial, if_series, if_lone in zip(monomials, unseen * reach, seen * reach):
             if len(variables := self._variables(monomial)) == 1 and shapes[variables]:
-                # Of a lone term, most are right; so it allows only for as much of a square as shows.
+                # A lone term is most often right, so it allows only for as much of a square as shows.
                 is_square = slot.role == "numerator" and len(monomial) == 2
-                hidden = unseen if shapes[variables] > 1 else is_square * seen
+                hidden = if_series if shapes[variables] > 1 else is_square * if_lone
                 self.widening = max(self.widening, float(np.hypot(1, ERRORS * hidden)))
+                if fit.is_at_floor and hidden > 1:
+                    yield self._text(slot, monomial), hidden
 
     def _variables(self, monomial: Monomial) -> frozenset[int]:
         """Those that it depends on; none if one is a declared angle, whose sin and cos are no series."""
