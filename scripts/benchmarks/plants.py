@@ -85,6 +85,16 @@ TUNING_INSIDE = {
     ),
     "bead on a hoop": _swing("{3}*u - {9}*sin(a) + {5}*sin(a)*cos(a) - {0.6}*w", 3),
     "bead on a wire": _slide("({4}*u - {8}*x - {0.7}*v - {0.6}*x*v**2)/(1 + {0.6}*x**2)"),
+    "two rooms": Plant(
+        {"T": "{5}*u - {2}*T + {1.2}*S", "S": "{1.2}*T - {2.4}*S + {6}"}, {"u": (0, 2)}, (5, 5), (0.5, 0)
+    ),
+    "Rayleigh": _slide("{3}*u - {12}*x + {0.8}*v - {0.15}*v**3"),
+    "vane": _swing("{4}*u - {6}*sin(a) - {2}*cos(a) - {0.8}*w", 3),
+    "lead screw": _slide("{8}*u - {2}*x - {6}*v - {1.5}*tanh({10}*v)"),
+    "harvest": Plant({"n": "{4}*n - {2}*n**2 - {1}*u*n"}, {"u": (0, 2)}, (1.5,), (-1,)),
+    "dynamo": Plant({"w": "{6}*u - {1}*w - {2}*i**2", "i": "{1.5}*i*w - {3}*i"}, {"u": (0, 2)}, (2, 1.4), (1, 0)),
+    "variable spring": _slide("{2} - {8}*x - {3}*u*x - {0.6}*v"),
+    "cam": _swing("({5}*u - {8}*sin(a) - {0.5}*w)/(1 + {0.3}*cos(a))", 3),
 }
 TUNING_OUTSIDE = {
     "dead zone": _swing("{4}*(u - Max(-0.3, Min(0.3, u))) - {9.81}*sin(a) - {0.3}*w"),
@@ -98,25 +108,29 @@ TUNING_OUTSIDE = {
     "air spring": _slide("{4}*u - {0.8}*v + {9}*((1 + x/3)**-1.4 - 1)", 1.5),
     "shock absorber": _slide("{6}*u - {9}*x - {0.8}*v - {1.2}*Max(v, 0)"),
     "Gompertz": Plant({"n": "{0.8}*u*n - {2}*n*log(n)"}, U, (1,), (1.5,)),
-}
-# ... and these were only reported.
-INSIDE = {
-    "two rooms": Plant(
-        {"T": "{5}*u - {2}*T + {1.2}*S", "S": "{1.2}*T - {2.4}*S + {6}"}, {"u": (0, 2)}, (5, 5), (0.5, 0)
-    ),
-    "Rayleigh": _slide("{3}*u - {12}*x + {0.8}*v - {0.15}*v**3"),
-    "vane": _swing("{4}*u - {6}*sin(a) - {2}*cos(a) - {0.8}*w", 3),
-    "lead screw": _slide("{8}*u - {2}*x - {6}*v - {1.5}*tanh({10}*v)"),
-    "harvest": Plant({"n": "{4}*n - {2}*n**2 - {1}*u*n"}, {"u": (0, 2)}, (1.5,), (-1,)),
-    "dynamo": Plant({"w": "{6}*u - {1}*w - {2}*i**2", "i": "{1.5}*i*w - {3}*i"}, {"u": (0, 2)}, (2, 1.4), (1, 0)),
-    "variable spring": _slide("{2} - {8}*x - {3}*u*x - {0.6}*v"),
-    "cam": _swing("({5}*u - {8}*sin(a) - {0.5}*w)/(1 + {0.3}*cos(a))", 3),
-}
-OUTSIDE = {
     "weir": Plant({"h": "{3}*u - {2.5}*Abs(h)**1.5"}, {"u": (0.1, 2)}, (1.2,), (2,)),
     "bumper": _slide("{5}*u - {4}*x - {20}*Max(x - 0.4, 0) - {0.8}*v"),
     "tyre": _slide("{6}*u - {5}*x - {2.5}*atan({1.5}*v)"),
     "thermistor": Plant({"T": "{4}*u*exp(-{0.3}*T) - {1.5}*T"}, {"u": (0, 2)}, (1.6,), (1,)),
+}
+# ... and these were only reported.
+INSIDE = {
+    "two lags": Plant({"y": "{7}*u - {5}*y", "z": "{2}*y - {1.6}*z + {1}"}, U, (0, 0.6), (0.4, 0.6)),
+    "uneven spring": _slide("{5}*u - {9}*x - {1.5}*x**2 - {3}*x**3 - {0.9}*v"),
+    "turntable": _swing("{3}*u - {1}*w - {0.8}*tanh({8}*w) - {3}*sin(a)"),
+    "kite": _swing("{4}*u - {8}*sin(a) - {0.5}*w - {0.6}*w*cos(a)**2"),
+    "exchanger": Plant({"T": "{1.5}*u*(4 - T) - {1}*T"}, {"u": (0, 2)}, (2.4,), (1,)),
+    "Brusselator": Plant(
+        {"p": "{2}*u - {3}*p + {1}*p**2*q", "q": "{1.5}*p - {1}*p**2*q"}, {"u": (1, 2)}, (2, 0.8), (0.5, 0)
+    ),
+    "solenoid": _slide("{4}*u**2 - {10}*x - {1.5}*v")._replace(inputs={"u": (0, 2)}, rest=(0.5, 0)),
+    "slider": _swing("({4}*u - {7}*sin(a) - {0.6}*w)/(1 + {0.8}*sin(a)**2)", 3),
+}
+OUTSIDE = {
+    "fan": Plant({"w": "{6}*u - {0.5}*w - {1.2}*w*Abs(w)"}, U, (0,), (1,)),
+    "clearance": _slide("{5}*u - {3}*x - {8}*(x - Max(-0.2, Min(0.2, x))) - {0.9}*v"),
+    "taut string": _slide("{5}*u - {14}*x + {8}*x/sqrt(1 + x**2) - {0.7}*v"),
+    "neuron": Plant({"r": "{6}/(1 + exp(-{1.5}*u - {0.4}*r)) - {4}*r"}, U, (0.9,), (1,)),
 }
 ALL = TUNING_INSIDE | TUNING_OUTSIDE | INSIDE | OUTSIDE
 

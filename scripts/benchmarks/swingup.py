@@ -25,7 +25,8 @@ def learn_and_swing(
     result = {"swing-up": measures.is_upright(episode, env), "error": error, "error ≤ 1e-2": error <= 1e-2}
     if plant == "standard":
         result["true terms"] = measures.has_true_terms(model, truth)
-    return result | {"identify s": identify_seconds}
+    assert model.record
+    return result | {"exact or noise": model.record.verdict in ("exact", "noise"), "identify s": identify_seconds}
 
 
 if __name__ == "__main__":

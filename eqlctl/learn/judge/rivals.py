@@ -20,10 +20,10 @@ from eqlctl.model.printing import show
 POINTS = 400
 ERRORS = 3.0  # the promise of `noise`: within this many times the error that the covariance predicts
 EXACT = 3e-4  # of a rate's deviation: safely inside the promise of `exact`, which is 0.1%
-ODDS = 6.0  # χ² by which a rival may be behind: one in twenty
-SIMPLE, UNSEEN = 2, 10.0  # a term of so many factors is a rival if noise could hide that many promised errors of it
+ODDS, LONG_ODDS = 6.0, 9.0  # χ² by which a rival may be behind: one in twenty, and one in a hundred
+SIMPLE = 3  # factors: a term this short is in doubt wherever noise could hide it
+DISCOUNT = 1.5  # on a term at long odds, or one that only might be hidden
 NEXT_TERM = 2.5  # standard errors: about the size of what the data fails to show of a series
-MARGIN = 1.5  # a rival within this factor of the promise, either way, is covered by promising that much less
 
 
 class Rivals:
@@ -32,7 +32,7 @@ class Rivals:
     Attributes:
         errors: (outputs,) what the covariance predicts there, as a share of each rate's deviation.
         found: what the data cannot tell, by how many promised errors it matters.
-        widening: of the standard errors. The terms in one variable may be a series that noise has cut short,
+        widening: of the standard errors. Several terms in one variable may be a series that noise has cut short,
             so they allow for its next term.
     """
 
@@ -68,22 +68,22 @@ class Rivals:
             gap = self._disagreement(
                 Columns(other.formula, self._columns.variables).predictions - self._columns.predictions
             )
-            self.found |= {what: float(gap)} if gap > 1 / MARGIN else {}
+            self.found[what] = max(float(gap), self.found.get(what, 0.0))
 
     def outcome(self) -> tuple[str | None, float]:
-        """The worst rival, if it is too far off to be covered; and the widening of the standard errors."""
+        """The worst rival if it breaks the promise, and the widening that brings a nearer one within one error."""
         worst = max(self.found, key=self.found.__getitem__, default=None)
         gap = self.found[worst] if worst else 0.0
         if self._fit.is_at_floor:
             return worst if gap > 1 else None, 1.0
-        return (worst, self.widening) if gap > MARGIN * self.widening else (None, max(self.widening, MARGIN * gap))
+        return (worst, self.widening) if gap > self.widening else (None, max(self.widening, ERRORS * gap))
 
     def _disagreement(self, changes: Array) -> Array:
         """(..., outputs, points) → (...), in promised errors."""
         return np.nan_to_num(np.sqrt(np.mean(changes**2, axis=-1)) / self._promised, nan=np.inf).max(axis=-1)
 
     def _neighbours(self, slot: Slot, monomials: list[Monomial]) -> Iterator[tuple[str, float]]:
-        """To first order: the formulas with one of these terms added, or exchanged for a present one."""
+        """To first order: the worst formulas with one of these terms added, or exchanged for a present one."""
         fit, linear, terms = self._fit, self._fit.linear, self._fit.formula.terms
         effects, lengths = unit_effects(fit, [(slot, monomial) for monomial in monomials])
         # Each new term, less the present ones that would make up for it: in the data, and within the ranges.
@@ -96,36 +96,29 @@ class Rivals:
         size, error = own @ linear.residual / free, np.sqrt(fit.inflation / free)
         behind = np.array([term_cost(monomial) for monomial in monomials]) - (size / error) ** 2
         is_simple = np.array([len(monomial) <= SIMPLE for monomial in monomials])
-        gaps = reach * np.maximum(np.abs(size) * (behind < ODDS), is_simple * error / UNSEEN)
-        for new in np.flatnonzero(gaps > 1 / MARGIN):
-            yield self._text(slot, monomials[new]), gaps[new]
-
-        left = fit.formula.constants - size[:, None] * shares
-        variances = fit.covariance.diagonal() + (error[:, None] * shares) ** 2
-        for new, old in np.argwhere(behind[:, None] + left**2 / variances - [term_cost(m) for _, m in terms] < ODDS):
-            pull = left[new, old] / variances[new, old]
-            change = (size[new] + pull * error[new] ** 2 * shares[new, old]) * changes[new] - pull * self._pulls[old]
-            if terms[old][0].role not in ("argument", "parameter") and (gap := self._disagreement(change)) > 1 / MARGIN:
-                where = "" if terms[old][0] == slot else f" in the {self._place(terms[old][0])}"
-                yield (
-                    f"{self._text(slot, monomials[new])} in place of {self._product(terms[old][1])}{where}",
-                    float(gap),
-                )
+        doubt = np.maximum(np.abs(size) * (behind < LONG_ODDS), error * is_simple) / DISCOUNT
+        gaps = reach * np.maximum(np.abs(size) * (behind < ODDS), doubt)
 
         # Near an operating point, a constant and a power are two terms of a series.
         present = [m for each, m in terms if each.key == slot.key and each.role != "argument"]
         shapes = Counter(map(self._variables, present + [m for m in present if len(m) > 1 and () in present]))
-        # What rounding leaves is no noise that averages out: all of it may be a series' remainder.
-        unseen = error * max(NEXT_TERM, fit.is_at_floor * float(np.linalg.norm(linear.residual)))
-        seen = np.sqrt((size**2 - error**2).clip(0))
-        for monomial, if_series, if_lone in zip(monomials, unseen * reach, seen * reach):
-            if len(variables := self._variables(monomial)) == 1 and shapes[variables]:
-                # A lone term is most often right, so it allows only for as much of a square as shows.
-                is_square = slot.role == "numerator" and len(monomial) == 2
-                hidden = if_series if shapes[variables] > 1 else is_square * if_lone
-                self.widening = max(self.widening, float(np.hypot(1, ERRORS * hidden)))
-                if fit.is_at_floor and hidden > 1:
-                    yield self._text(slot, monomial), hidden
+        is_next = np.array([len(each) == 1 and shapes[each] > 1 for each in map(self._variables, monomials)])
+        remainders = np.where(is_next, error * reach, 0)
+        self.widening = max(self.widening, float(np.hypot(1, ERRORS * NEXT_TERM * remainders.max())))
+        if fit.is_at_floor:  # what is left is no noise that averages out: all of it may be a series' remainder
+            gaps = np.maximum(gaps, remainders * max(NEXT_TERM, float(np.linalg.norm(linear.residual))))
+        yield self._text(slot, monomials[gaps.argmax()]), gaps.max()
+
+        left = fit.formula.constants - size[:, None] * shares
+        variances, exchanges = fit.covariance.diagonal() + (error[:, None] * shares) ** 2, []
+        for new, old in np.argwhere(behind[:, None] + left**2 / variances - [term_cost(m) for _, m in terms] < ODDS):
+            pull = left[new, old] / variances[new, old]
+            change = (size[new] + pull * error[new] ** 2 * shares[new, old]) * changes[new] - pull * self._pulls[old]
+            if terms[old][0].role not in ("argument", "parameter"):
+                exchanges.append((float(self._disagreement(change)), new, old))
+        for gap, new, old in sorted(exchanges)[-1:]:
+            where = "" if terms[old][0] == slot else f" in the {self._place(terms[old][0])}"
+            yield f"{self._text(slot, monomials[new])} in place of {self._product(terms[old][1])}{where}", gap
 
     def _variables(self, monomial: Monomial) -> frozenset[int]:
         """Those that it depends on; none if one is a declared angle, whose sin and cos are no series."""
