@@ -146,6 +146,7 @@ def test_names_order_and_units_do_not_change_the_dynamics(names, order, scales):
     np.testing.assert_allclose(rates / [1, scales[0]], np.transpose(pendulum(points.T, points.T[2:])), atol=1e-3)
 
 
+@pytest.mark.slow
 def test_same_seed_gives_the_same_model_in_another_process():
     program = (
         "import eqlctl, gymnasium as gym; env = gym.make('eqlctl/CartPendulum-v0', bumps=(1, 3, 1), sensor_noise=1e-3);"

@@ -37,6 +37,7 @@ def test_bumps_come_from_a_trained_unit():
     assert model.record.factors["sin(theta)"] == "declared angle"
 
 
+@pytest.mark.slow
 def test_untrained_networks_find_the_bumps_only_by_luck():
     results = [learn(seed, method=eqlctl.EQL(training=0), **BUMPS)[1:] for seed in range(4)]
     lost = [model for model, error in results if error > 0.02]

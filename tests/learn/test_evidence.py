@@ -69,6 +69,7 @@ def test_free_swing_has_damping_and_no_stop():
 
 
 @pytest.mark.parametrize(("count", "reach"), [(2, 2.0), (3, 0.6)])
+@pytest.mark.slow
 def test_free_rods_are_a_lagrangian(count, reach):
     result = scale.swing(count, reach, seed=0)
     assert result["Lagrangian"] and result["error on the data"] < 0.02 and "end stop" not in result["model"]
@@ -175,6 +176,7 @@ def test_clock_cuts_the_search_short_and_says_so(trials, caplog):
         eqlctl.identify(trials, max_seconds=0)
 
 
+@pytest.mark.slow
 def test_work_is_bounded_and_repeatable(monkeypatch):
     monkeypatch.setattr("eqlctl.learn.identify.WORK", 1e9)
     first, second = (scale.many_states("quadrotor", 0.0, None, seed=0)["model"] for _ in range(2))
@@ -234,6 +236,7 @@ def test_curved_terms_come_out_whole_and_not_as_a_series(plant, rate, noise):
 @pytest.mark.parametrize(
     ("plant", "excitation", "rate", "seed"), [("motor", "random", 10, 722), ("Stribeck", "narrow", 20, 806)]
 )
+@pytest.mark.slow
 def test_no_term_makes_up_for_a_coarse_integrator(plant, excitation, rate, seed):
     result = verdicts.audit(plant, excitation, rate, 0.0, seed)
     assert result["verdict"] == "exact" and result["error"] < 1e-4
@@ -245,3 +248,13 @@ def test_no_term_makes_up_for_a_coarse_integrator(plant, excitation, rate, seed)
 def test_a_series_for_a_logarithm_promises_no_more_than_it_keeps(excitation, rate, noise, seed):
     result = verdicts.audit("Gompertz", excitation, rate, noise, seed)
     assert result["verdict"] != "exact" and (result["verdict"] == "approximate" or result["ratio"] < 3)
+
+
+def test_a_long_series_is_no_evidence_of_a_map():
+    result = verdicts.audit("neuron", "random", 20, 0.01, seed=1225)
+    assert result["error"] < 0.03
+
+
+def test_noise_is_not_claimed_for_constants_that_are_barely_known():
+    result = verdicts.audit("Brusselator", "dithered", 200, 0.03, seed=1113)
+    assert result["verdict"] == "approximate" and "cannot tell these constants" in result["model"]

@@ -24,6 +24,7 @@ def test_encoder_that_counts_less_than_once_a_sample(reach, counts, tmp_path):
     assert "Left out" not in str(model)
 
 
+@pytest.mark.slow
 def test_thermometer_that_reads_quarter_degrees():
     truth = plant(0.1, "u", y="(2.5*u + 21 - y)/80")
     run = plants.simulate(truth, [21], lambda time, _: [(0, 2, 4, 1, 3, 0)[round(time * 10) // 2500]], 1500)

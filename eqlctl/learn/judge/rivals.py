@@ -20,6 +20,7 @@ from eqlctl.model.printing import show
 POINTS = 400
 ERRORS = 3.0  # the promise of `noise`: within this many times the error that the covariance predicts
 EXACT = 3e-4  # of a rate's deviation: safely inside the promise of `exact`, which is 0.1%
+VAGUE = 0.05  # of a rate's deviation: with a larger predicted error, `noise` would promise next to nothing
 ODDS, LONG_ODDS = 6.0, 9.0  # χ² by which a rival may be behind: one in twenty, and one in a hundred
 SIMPLE = 3  # factors: a term this short is in doubt wherever noise could hide it
 DISCOUNT = 1.5  # on a term at long odds, or one that only might be hidden
@@ -74,9 +75,12 @@ class Rivals:
         """The worst rival if it breaks the promise, and the widening that brings a nearer one within one error."""
         worst = max(self.found, key=self.found.__getitem__, default=None)
         gap = self.found[worst] if worst else 0.0
-        if self._fit.is_at_floor:
-            return worst if gap > 1 else None, 1.0
-        return (worst, self.widening) if gap > self.widening else (None, max(self.widening, ERRORS * gap))
+        is_exact = self._fit.is_at_floor
+        if gap > (widening := 1.0 if is_exact else self.widening):
+            return worst, widening
+        widening = widening if is_exact else max(widening, ERRORS * gap)
+        is_vague = widening * self.errors.max() > (EXACT if is_exact else VAGUE)
+        return "these constants from others" if is_vague else None, widening
 
     def _disagreement(self, changes: Array) -> Array:
         """(..., outputs, points) → (...), in promised errors."""

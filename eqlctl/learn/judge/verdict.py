@@ -81,8 +81,6 @@ def _doubts(final: Fit, others: Sequence[Fit], ranges: dict[str, tuple[float, fl
         rivals.compare(other, "whether the inputs are held or smooth")
     for other in filter(None, (fit_constants(final.problem, each.formula, final) for each in others)):
         rivals.compare(other, "these equations from others of a different form")
-    if final.is_at_floor and rivals.errors.max() > EXACT:
-        rivals.found["these constants from others"] = np.inf
     if final.problem.budget.is_out_of_time():
         return ["No time was left to check whether other equations fit as well."], 1.0
     worst, widening = rivals.outcome()

@@ -6,6 +6,7 @@ from itertools import takewhile
 import numpy as np
 
 from eqlctl.arrays import Array
+from eqlctl.learn.expression import Columns
 from eqlctl.learn.expression.prior import TERM_COST
 from eqlctl.learn.fit.problem import Fit, refitted
 from eqlctl.learn.fit.shooting import ShootingLinear
@@ -17,7 +18,7 @@ from eqlctl.model.stepping import MAX_SUBSTEPS, Stepping
 SUBSTEPS = (1, 2, 3, 4, 5, 8, 12, 20, 32)
 SAME_PATH = 0.5  # χ²: an integrator that changes the path by less moves no constant by its standard error
 PERFECT = 1e-3  # of the rounding floor: only the simulator's own rule leaves so little
-SAME_CONSTANTS = 1e-5  # far inside the promise of `exact`
+SAME_RATES = 2e-5  # of their deviation: far inside the promise of `exact`
 DELAY_COST, FRACTION_COST = 2 * TERM_COST, TERM_COST  # of any delay, and of one between two whole steps
 DELAY_STEPS, DELAY_NUDGE = 4, 0.05  # Gauss–Newton steps, and the share of a logged step that gives the slope
 SURE = 4.0  # standard errors
@@ -156,5 +157,7 @@ def _with_best_substeps(fit: Fit) -> Fit:
 def _is_simulators_own(fit: Fit, finer: Fit) -> bool:
     """Whether a count leaves nothing at all. That is no proof if other constants do as well with a finer one."""
     is_perfect = (np.abs(fit.attempt.residual).mean(axis=1) < PERFECT * fit.problem.floors).all()
-    is_same = np.allclose(finer.formula.constants, fit.formula.constants, rtol=SAME_CONSTANTS, atol=0)
+    columns = fit.linear.columns
+    change = Columns(finer.formula, columns.variables).predictions - columns.predictions
+    is_same = (np.abs(change).mean(axis=1) <= SAME_RATES * columns.predictions.std(axis=1)).all()
     return bool(is_perfect and (is_same or finer.score > fit.score + TERM_COST))

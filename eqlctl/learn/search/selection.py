@@ -29,6 +29,7 @@ CLEARLY_BETTER = 0.6  # in loss: a quarter off the error
 EXPLAINING_SHARE = 0.6  # of the work; the rest is kept for an approximation
 CLOSER = 0.7  # of a miss: a smaller gain is what any extra terms bring
 FAIR = 0.15  # a miss that may be the weak form's own fault
+BRIEF = 0.5  # of the readable length: a longer quotient may be a series for something else
 PRUNABLE = 1.75  # a quotient up to this many times too long may still be pruned to a short one
 
 
@@ -59,12 +60,12 @@ def select(dataset: Dataset, proposer: Proposer, budget: Budget, seed: int) -> S
         with budget.share(1 / (len(readings) - done)):
             found.append(_Rounds(proposer, budget).run(candidates, np.random.default_rng(seed)))
 
-    def rank(selection: Selection) -> tuple[bool, float]:
-        """Any linear flow has a map that fits as well, so a map has to be shorter or to predict clearly better."""
+    def rank(selection: Selection) -> tuple[bool, bool, float]:
+        """Any flow has a map that fits as well, so a map has to be brief and shorter, or to predict clearly better."""
         fit, is_map = selection.chosen, selection is not found[0]
-        return (
-            (False, fit.cost + is_map * TERM_COST) if is_explained(fit) else (True, fit.loss + is_map * CLEARLY_BETTER)
-        )
+        if is_explained(fit):
+            return False, is_map and not is_short(fit.formula, BRIEF), fit.cost + is_map * TERM_COST
+        return True, False, fit.loss + is_map * CLEARLY_BETTER
 
     return min(found, key=rank)
 
@@ -130,7 +131,7 @@ class _Rounds(NamedTuple):
         fits: list[Fit] = []
         is_fair = is_first and found.weak.miss(found.linear) < FAIR and found.linear.terms != found.explicit.terms
         for formula in [found.linear, *found.misses] if is_fair else found.misses:
-            slack = 0.5 if fits and fits[0].formula.form is QUOTIENT else PRUNABLE
+            slack = BRIEF if fits and fits[0].formula.form is QUOTIENT else PRUNABLE
             if formula.form is QUOTIENT and any(map(is_explained, fits)) and not is_short(formula, slack):
                 continue
             if not (fit := denoised(found.weak.dataset, formula, self.budget)):
