@@ -10,6 +10,7 @@ from eqlctl.learn.fit.problem import Fit
 from eqlctl.learn.fit.shooting import GROSS, ShootingLinear
 
 DRAWS = 64
+BLOCK = 200_000  # entries of the draws that are held at a time
 SURE = 4.5  # deviations of the draws; a fit takes a few dozen such tests
 NEARLY_WHITE, CHANCE = 0.25, 3.0  # correlation between neighbours, and deviations of that in a short log
 
@@ -33,23 +34,29 @@ def whiteness(fit: Fit) -> Whiteness:
 
 def _against_shuffled(fit: Fit) -> Whiteness:
     """Fitting the starts colours even white noise, so the residual is set against itself with its signs shuffled."""
-    linear, counted, rng = fit.linear, fit.problem.counted, np.random.default_rng(0)
+    linear, rng = fit.linear, np.random.default_rng(0)
     assert isinstance(linear, ShootingLinear)
-    shape = (*linear.scale.shape, 1 + DRAWS)
-    rows = (fit.attempt.miss + fit.problem.floors * rng.normal(size=shape[:-1])) * linear.scale
-    signs = np.where(np.arange(1 + DRAWS) * rng.integers(2, size=shape, dtype=bool), -1, 1)
-    totals = np.zeros(shape)
-    totals[counted] = linear.reduce((rows[..., None] * signs).reshape(shape[0], -1, shape[-1])).T.reshape(
-        -1, *shape[2:]
+    rows = (fit.attempt.miss + fit.problem.floors * rng.normal(size=linear.scale.shape)) * linear.scale
+    flips = rng.integers(2, size=(*rows.shape, 1 + DRAWS), dtype=bool) & (np.arange(1 + DRAWS) > 0)
+    draws = (
+        np.where(each, -rows[..., None], rows[..., None])
+        for each in np.array_split(flips, min(1 + flips.size // BLOCK, DRAWS), axis=3)
     )
-    energy, excess, correlation = (totals**2).sum(axis=(0, 1)) + 1e-300, 0.0, 0.0
-    for width in np.unique(np.geomspace(2, max(2, shape[1] // 2), 3).astype(int)):
+    smooth = np.concatenate([_smoothness(each, linear, fit.problem.counted) for each in draws], axis=2)
+    above = smooth[..., 0] - smooth[..., 1:].mean(axis=2)
+    excess = (above / (smooth[..., 1:].std(axis=2) + 1e-9)).max(initial=0)
+    return Whiteness(float(excess), float(np.expm1(above[0].max())))
+
+
+def _smoothness(draws: Array, linear: ShootingLinear, counted: Array) -> Array:
+    """(segments, samples, channels, k) → (widths, channels, k): log(energy of moving sums / whole energy)."""
+    count, length, channels, k = draws.shape
+    totals, kept = np.zeros_like(draws), []
+    totals[counted] = linear.reduce(draws.reshape(count, -1, k)).T.reshape(-1, channels, k)
+    for width in np.unique(np.geomspace(2, max(2, length // 2), 3).astype(int)):
         sums = np.pad(totals, ((0, 0), (width, width - 1), (0, 0), (0, 0))).cumsum(axis=1)
-        smooth = np.log(((sums[:, width:] - sums[:, :-width]) ** 2).sum(axis=(0, 1)) / energy + 1e-300)
-        above = smooth[:, 0] - smooth[:, 1:].mean(axis=1)
-        excess = max(excess, (above / (smooth[:, 1:].std(axis=1) + 1e-9)).max())
-        correlation = np.expm1(above.max()) if width == 2 else correlation
-    return Whiteness(float(excess), float(correlation))
+        kept.append(((sums[:, width:] - sums[:, :-width]) ** 2).sum(axis=(0, 1)))
+    return np.log(np.array(kept) / ((totals**2).sum(axis=(0, 1)) + 1e-300) + 1e-300)
 
 
 def gross_misses(fit: Fit) -> Array:
