@@ -18,6 +18,7 @@ UNEXPLAINED = 0.3  # a mismatch of which other variables leave less than this is
 ALIKE = 0.5  # the cosine between a quotient and a state, below which they are not worth relating
 IMPACT = 4.0  # times the miss that most rows stay under
 SURE = 5.0  # standard errors
+FLOW = Stepping(substeps=2)  # where a continuous system starts, until a fit counts the substeps that it needs
 MOST_SUBSTEPS = 32  # a map with more cannot be told from a flow
 
 
@@ -105,7 +106,7 @@ def find_pairs(data: Transitions, width: int) -> list[Pair]:
 
 def motion_of(data: Transitions, pairs: list[Pair]) -> Motion:
     """A map of n substeps shows a lead of about ±1/(2n) in every pair. Anything else is taken as continuous."""
-    stepping = Stepping(substeps=2)
+    stepping = FLOW
     clearest = min(pairs, key=lambda pair: pair.lead_error, default=None)
     if clearest and data.is_uniform and abs(clearest.lead) > max(0.5 / MOST_SUBSTEPS, SURE * clearest.lead_error):
         half = np.copysign(0.5, clearest.lead)

@@ -16,11 +16,11 @@ from eqlctl.learn.fit.problem import Fit, fit_constants, refitted
 from eqlctl.learn.fit.shooting import ShootingProblem
 from eqlctl.learn.fit.whiteness import is_explained, is_nearly_white
 from eqlctl.learn.prepare.dataset import Dataset
+from eqlctl.learn.prepare.kinematics import FLOW
 from eqlctl.learn.propose.protocol import Terms
 from eqlctl.learn.search.descent import PROGRESS, Effort, Propose, search, settled
 from eqlctl.learn.search.reading import best_reading
 from eqlctl.learn.search.rewrites import as_sines
-from eqlctl.model.stepping import Stepping
 
 MOST_EVIDENCE = 300.0  # samples that data is worth while its residual is far from white
 LONGER = 3  # horizons: under noise, longer segments average more of it
@@ -90,7 +90,7 @@ def released(fit: Fit, propose: Propose) -> Fit | None:
     if not known or formula.form is not QUOTIENT or dataset.data.signals.derived:
         return None
     # Only those rates spoke for a map, and open ones would make up for a wrong one.
-    dataset = dataset.stepped(Stepping(substeps=2)) if dataset.motion.may_be_flow else dataset
+    dataset = dataset.stepped(FLOW) if dataset.motion.may_be_flow else dataset
     opened = formula.joined(formula.with_outputs([position for position, _ in known]))
     opened = opened.changed({(Slot("numerator", position), (variable(rate),)): 1.0 for position, rate in known})
     found = fit_constants(replace(fit.problem, dataset=dataset), opened, fit)

@@ -11,9 +11,9 @@ from eqlctl.learn.expression.prior import TERM_COST
 from eqlctl.learn.fit.problem import Fit, refitted
 from eqlctl.learn.fit.shooting import ShootingLinear
 from eqlctl.learn.prepare.delay import EARLY_COST, MOST_STEPS_EARLY
-from eqlctl.learn.prepare.kinematics import MOST_SUBSTEPS
+from eqlctl.learn.prepare.kinematics import FLOW, MOST_SUBSTEPS
 from eqlctl.learn.prepare.plain import remainder
-from eqlctl.model.stepping import MAX_SUBSTEPS, Stepping
+from eqlctl.model.stepping import MAX_SUBSTEPS
 
 SUBSTEPS = (1, 2, 3, 4, 5, 8, 12, 20, 32)
 SAME_PATH = 0.5  # χ²: an integrator that changes the path by less moves no constant by its standard error
@@ -117,7 +117,7 @@ def _with_best_rule(fit: Fit) -> Fit:
     dataset, stepping, best = fit.problem.dataset, fit.problem.dataset.motion.stepping, fit
     if not dataset.motion.may_be_flow or fit.is_at_floor:
         return fit
-    flow = refitted(fit, STEPS, dataset=dataset.stepped(Stepping(substeps=2)))
+    flow = refitted(fit, STEPS, dataset=dataset.stepped(FLOW))
     for counts in (range(stepping.substeps + 1, MOST_SUBSTEPS + 1), range(stepping.substeps - 1, 0, -1)):
         for substeps in takewhile(lambda _: fit.problem.budget.allows(), counts):
             other = refitted(best, STEPS, dataset=dataset.stepped(stepping.replace(substeps=substeps)))
@@ -156,8 +156,9 @@ def _with_best_substeps(fit: Fit) -> Fit:
 
 def _is_simulators_own(fit: Fit, finer: Fit) -> bool:
     """Whether a count leaves nothing at all. That is no proof if other constants do as well with a finer one."""
-    is_perfect = (np.abs(fit.attempt.residual).mean(axis=1) < PERFECT * fit.problem.floors).all()
+    if not (np.abs(fit.attempt.residual).mean(axis=1) < PERFECT * fit.problem.floors).all():
+        return False
     columns = fit.linear.columns
     change = Columns(finer.formula, columns.variables).predictions - columns.predictions
     is_same = (np.abs(change).mean(axis=1) <= SAME_RATES * columns.predictions.std(axis=1)).all()
-    return bool(is_perfect and (is_same or finer.score > fit.score + TERM_COST))
+    return bool(is_same or finer.score > fit.score + TERM_COST)
