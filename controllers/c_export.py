@@ -4,16 +4,18 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from string import Template
-from typing import get_args
+from typing import Any, get_args
 
 import casadi as ca
 import numpy as np
 
 from eqlctl.arrays import Array
-from eqlctl.controllers.episode import Status
+from eqlctl.controllers.episode import PRECEDENCE, Status
+from eqlctl.controllers.estimator import ALARMS
 from eqlctl.controllers.mpc import MPC
+from eqlctl.controllers.trust import require_trusted
 from eqlctl.errors import EqlctlError, require_known
-from eqlctl.files import PathLike, write_bytes
+from eqlctl.files import PathLike, write_together
 from eqlctl.model.model import Model
 
 _MODEL_HEADER = """\
@@ -96,6 +98,7 @@ def export_c(
     if not re.fullmatch(r"[A-Za-z](_?[A-Za-z0-9])*", name):
         raise EqlctlError(f"the C name {name!r} must be letters and digits, with single underscores between")
     model = source.model if isinstance(source, MPC) else source
+    require_trusted(model)
     x, u = ca.SX.sym("x", len(model.states)), ca.SX.sym("u", len(model.inputs))
     functions = {"rate": ca.Function(f"{name}_dynamics", [x, u], [model.to_casadi()(x, u)])}
     fields: dict[str, object] = {
@@ -112,7 +115,7 @@ def export_c(
         fields["statuses"] = ", ".join(
             f"{name}_{status} = {code}".upper()
             for code, status in enumerate(get_args(Status))
-            if status != "unreachable"
+            if status not in ("unreachable", "not_converged")
         )
 
     generator = ca.CodeGenerator(f"{name}.c", {"verbose": False, "with_export": False})
@@ -130,8 +133,7 @@ def export_c(
     wrappers = Template(_MODEL_SOURCE + _CONTROLLER_SOURCE * has_step).substitute(fields)
     texts = {"h": Template(_MODEL_HEADER).substitute(fields), "c": f'#include "{name}.h"\n{generator.dump()}{wrappers}'}
     paths = [Path(folder) / f"{name}.{suffix}" for suffix in texts]
-    for path, text in zip(paths, texts.values()):
-        write_bytes(path, text.encode())
+    write_together({path: text.encode() for path, text in zip(paths, texts.values())})
     return paths
 
 
@@ -150,13 +152,14 @@ def _control_step(policy: MPC, name: str, start: Mapping[str, float] | None) -> 
     if not plan.arrives:
         raise EqlctlError("no first plan reaches the target from this start, so there is nothing safe to export")
 
-    estimator, iteration = policy.estimator, policy.kernels.iteration(plan.stages)
-    neutral = np.clip(0, task.low, task.high)
-    first = [np.zeros(estimator.numel_in(0)), neutral, plan.states.ravel(), plan.inputs.ravel(), [1e-3], [0]]
+    estimator, iteration = policy.estimator.function, policy.kernels.iteration(plan.stages)
+    neutral = task.scales.neutral
+    first: list[Any] = [np.zeros(estimator.numel_in(0)), neutral, plan.states.ravel(), plan.inputs.ravel(), [1e-3], [0]]
     memory = ca.MX.sym("memory", sum(map(len, first)))
     observation = ca.MX.sym("observation", estimator.numel_in(1))
     belief, last, states, inputs, damping, phase = ca.vertsplit(memory, np.cumsum([0, *map(len, first)]).tolist())
-    belief, present, offsets, faults = estimator(belief, observation, last)
+    belief, present, offsets, is_blind, alarms = estimator(belief, observation, last)
+    present = ca.vertcat(present, *(last[column] for column in task.remembered))
     shift = phase == task.stride
     phase *= 1 - shift
     stage = ca.vertcat(goal.rest + goal.rest_by_offset.T @ offsets, goal.weights, offsets)
@@ -166,19 +169,15 @@ def _control_step(policy: MPC, name: str, start: Mapping[str, float] | None) -> 
     states, inputs = states.reshape((task.size, -1)), inputs.reshape((task.inputs, -1))
     states, inputs, damping, summary = iteration(states, inputs, damping, present, shift, data, goal.lqr)
 
-    _, _, arrives, diverges, is_outside, _ = ca.vertsplit(summary)
-    status, codes = ca.MX(0), get_args(Status)
-    for flag, label in (
-        (1 - arrives, "replanning"),
-        (is_outside, "outside_limits"),
-        (diverges, "diverged"),
-        (faults, "bad_observation"),
-    ):
-        status = ca.if_else(flag, codes.index(label), status)
-    later = ca.veccat(belief, inputs[:, 0], states, inputs, damping, phase + 1)
-    # Until one whole observation has come, nothing is known: stay at the beginning.
-    is_blind = (memory[0] == 0) * (faults > 0)
-    outputs = [ca.if_else(is_blind, memory, later), ca.if_else(is_blind, neutral, inputs[:, 0]), status]
+    _, _, arrives, diverges, _ = ca.vertsplit(summary)
+    applies = dict(zip(ALARMS, ca.vertsplit(alarms))) | {"replanning": 1 - arrives, "diverged": diverges}
+    status = ca.MX(0)
+    for label in (each for each in reversed(PRECEDENCE) if each in applies):
+        status = ca.if_else(applies[label], get_args(Status).index(label), status)
+    # While nothing is known, the plan waits and the input is neutral.
+    waiting = ca.vertcat(neutral, memory[belief.numel() + task.inputs :])
+    later = ca.if_else(is_blind, waiting, ca.veccat(inputs[:, 0], states, inputs, damping, phase + 1))
+    outputs = [ca.vertcat(belief, later), later[: task.inputs], status]
     return ca.Function(name, [memory, observation], outputs), np.concatenate(first)
 
 

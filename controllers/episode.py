@@ -11,7 +11,23 @@ from eqlctl.arrays import Array, wrap
 from eqlctl.data.signals import Sensors, Signals
 from eqlctl.model.model import Model
 
-Status = Literal["ok", "replanning", "unreachable", "outside_limits", "diverged", "bad_observation"]
+Status = Literal[
+    "ok", "replanning", "unreachable", "outside_limits", "diverged", "bad_observation", "mismatch", "not_converged"
+]
+# Of those that apply, the first is reported.
+PRECEDENCE: tuple[Status, ...] = (
+    "bad_observation",
+    "diverged",
+    "mismatch",
+    "outside_limits",
+    "unreachable",
+    "not_converged",
+    "replanning",
+)
+
+
+def status_of(applies: Mapping[Status, Any]) -> Status:
+    return next((status for status in PRECEDENCE if applies.get(status)), "ok")
 
 
 class Step(NamedTuple):
@@ -32,8 +48,10 @@ class Step(NamedTuple):
 
 
 class Policy(Protocol):
-    model: Model
     last: Any
+
+    @property
+    def model(self) -> Model: ...
 
     def reset(self) -> None: ...
 

@@ -5,104 +5,204 @@ push or a wrong constant leave no steady error.
 """
 
 import math
+from typing import Any
 
 import casadi as ca
 import numpy as np
 
+from eqlctl.controllers import watch
 from eqlctl.controllers.algebra import symmetric, wrapped
-from eqlctl.controllers.task import Task
+from eqlctl.controllers.episode import Status
+from eqlctl.controllers.memory import Memory
+from eqlctl.controllers.scales import Scales
 from eqlctl.data.signals import Sensors
 from eqlctl.data.trial import MAX_DELAY_STEPS
-from eqlctl.errors import EqlctlError, require_known
-from eqlctl.model.buffered import dense_function
+from eqlctl.errors import EqlctlError, listing, require_known
+from eqlctl.model.buffered import Buffered, dense_function
+from eqlctl.model.model import Model
 
 MODEL_ERROR = 0.012  # of a state's size, per radian of the fastest motion
+POSITION_ERROR = 0.1  # of that, since a position only follows its rate
 OFFSET_RADIANS = 6.0  # of the fastest motion: the time over which an offset is learned
 NOISE_MEMORY = 100  # steps
-JUMP = 5.0  # deviations beyond which a reading is taken as a push
+LOUDEST_SAMPLE, FIRST_NOISE, LEAST_NOISE = 3.0, 0.003, 1e-5  # deviations, so that a push is no noise; then in sizes
+RUNAWAY = 100  # sizes in one step
+HUGE = 1e15  # no sensor reads more, and squares of it stay finite
+SLACK = 1e-3  # of a state's size: one that is held on its limit is not beyond it
+ALARMS: tuple[Status, ...] = ("bad_observation", "mismatch", "outside_limits")
 
 
-def estimator(task: Task, sensors: Sensors, delay: float) -> ca.Function:
-    """(memory, observation, last input) → (memory, plan start, offsets, entries that were not finite).
-
-    The plan's start is the state `delay` ahead, where the next input will begin to act. Memory starts as zeros.
+class Estimator:
+    """Attributes:
+    function: (memory, observation, last input) → (memory, start, offsets, is_blind, a flag for each of `ALARMS`).
+    start: (states,) the state `delay` ahead, where the next input will begin to act.
+    offsets: (states,) the disturbance of each rate.
+    is_blind: whether no whole observation has come yet.
+    alarms: status → whether it applies.
+    last_input: (inputs,) the caller writes each action here.
     """
-    model, scales, count = task.model, task.scales, task.states
-    require_known(sensors.states, model.states, "state in observes")
-    if not 0 <= delay <= MAX_DELAY_STEPS * model.dt:
-        raise EqlctlError(f"delay must be from 0 to {MAX_DELAY_STEPS} steps, not {delay!r} s")
-    whole = math.floor(delay / model.dt + 1e-9)
-    part = max(0.0, delay / model.dt - whole)
-    pushed = [state for state in range(count) if state not in model.rates]
-    size, readings = count + len(pushed), len(sensors.states)
 
-    parts = [
-        ca.SX.sym(name, *shape)
-        for name, shape in (
-            ("calls", (1,)),
-            ("estimate", (size,)),
-            ("covariance", (size, size)),
-            ("noise", (readings,)),
-            ("surprise", (readings,)),
-            ("past", (task.inputs, whole + 1)),
+    def __init__(self, model: Model, scales: Scales, sensors: Sensors, delay: float) -> None:
+        require_known(sensors.states, model.states, "state in observes")
+        if not 0 <= delay <= MAX_DELAY_STEPS * model.dt:
+            raise EqlctlError(f"delay must be from 0 to {MAX_DELAY_STEPS} steps, not {delay!r} s")
+        self.function = _Filter(model, scales, sensors).function(delay)
+        self._signals, self._sensors, self._neutral = model.signals, sensors, scales.neutral
+        self._buffered = Buffered(self.function)
+        self.reset()
+
+    def reset(self) -> None:
+        self._buffered.inputs[0][:], self.last_input = 0, self._neutral
+
+    def update(self, observation: Any) -> None:
+        memory, entries, last_input = self._buffered.inputs
+        values = self._signals.flatten(observation)
+        if values.size != entries.size:
+            raise EqlctlError(f"the observation has {values.size} entries, not {listing(self._sensors.observes)}")
+        entries[0], last_input[0] = values, self.last_input
+        self._buffered.run()
+        memory[:], (self.start,), (self.offsets,), is_blind, alarms = self._buffered.outputs
+        self.is_blind, self.alarms = bool(is_blind[0, 0]), dict(zip(ALARMS, alarms[0].tolist()))
+
+
+class _Filter:
+    def __init__(self, model: Model, scales: Scales, sensors: Sensors) -> None:
+        self.model, self.scales, self.sensors, self.memory = model, scales, sensors, Memory()
+        self.count, self.dynamics = len(model.states), model.to_casadi()
+        self.pushed = [state for state in range(self.count) if state not in model.rates]
+        self.read = [model.states.index(name) for name in sensors.states]
+        self.size = self.count + len(self.pushed)
+
+    def function(self, delay: float) -> ca.Function:
+        model, scales, memory, count = self.model, self.scales, self.memory, self.count
+        whole = math.floor(delay / model.dt + 1e-9)
+        part = max(0.0, delay / model.dt - whole)
+        observation, last = ca.SX.sym("observation", len(self.sensors.observes)), ca.SX.sym("last", len(model.inputs))
+        sent = memory.recall("sent", len(model.inputs), whole + 1) + scales.neutral
+        past = ca.horzcat(last, sent)  # column k was sent k + 1 steps ago
+        calls, predicted, covariance, explained = self._predicted((1 - part) * past[:, whole] + part * past[:, -1])
+
+        readings, gaps, is_finite = self._gaps(observation, predicted)
+        noise = self._noise(calls, gaps, is_finite)
+        # A reversed motor misses by twice the model's own motion, and that is no fault of the sensor.
+        allowance = watch.SURE * ca.sqrt(ca.diag(covariance)[self.read] + noise) + 2 * explained[self.read]
+        usual = scales.middle[self.read], scales.size[self.read]
+        is_used = is_finite * watch.believed(memory, calls, readings, gaps, allowance, *usual)
+        estimate, covariance, jitter = self._corrected(calls, predicted, covariance, gaps, noise, is_used)
+
+        offsets, is_bad = self._offsets(estimate), 1 - ca.mmin(is_used)
+        judged = self._judged(calls)
+        corrections = judged * (estimate - predicted)[:count]
+        is_mismatch = watch.mismatch(memory, model, scales, corrections, (judged > 0) * jitter, explained, offsets)
+        start = self._ahead(estimate, past[:, whole], part) if part else estimate
+        for age in reversed(range(whole)):
+            start = self._ahead(start, past[:, age], 1.0)
+        start = ca.if_else(ca.sumsqr(start) < HUGE**2, start, estimate)
+        is_blind = (calls == 0) * is_bad
+        memory.keep(calls=calls + 1 - is_blind, estimate=estimate, covariance=covariance)
+        memory.keep(sent=past[:, :-1] - scales.neutral)
+        alarms = ca.vertcat(
+            is_bad, ca.logic_or(is_mismatch, watch.frozen(memory, readings)), self._is_outside(estimate)
         )
-    ]
-    calls, estimate, covariance, noise, surprise, past = parts
-    observation, last = ca.SX.sym("observation", len(sensors.observes)), ca.SX.sym("last", task.inputs)
-    past = ca.horzcat(last, past)  # column k was sent k + 1 steps ago
+        outputs = [memory.after, start[:count], offsets, is_blind, alarms]
+        return dense_function("estimator", [memory.before, observation, last], outputs)
 
-    def offsets(full: ca.SX) -> ca.SX:
-        return ca.DM.eye(count)[:, pushed] @ full[count:]
+    def _judged(self, calls: ca.SX) -> ca.SX:
+        """The weight of each state's correction as evidence against the model.
 
-    def ahead(full: ca.SX, inputs: ca.SX, share: float) -> ca.SX:
-        state = task.control_stepping.advance(
-            lambda x: task.dynamics(x, inputs) + offsets(full), full[:count], share * model.dt, ca.DM(model.is_position)
+        A state that no sensor reads has to be found first. If it is a rate, a wrong force shows in its position too,
+        and by more than the position's own motion accounts for.
+        """
+        is_read = np.isin(range(self.count), self.read)
+        shaky = [position for position, (rate, _) in self.model.rates.items() if not is_read[rate]]
+        weights = np.where(np.isin(range(self.count), shaky), watch.LONE_POSITION, 1.0)
+        return weights * (calls > 0 if is_read.all() else ca.fmin(calls / watch.FINDING_STEPS, 1) ** 2)
+
+    def _offsets(self, estimate: ca.SX) -> ca.SX:
+        return ca.DM.eye(self.count)[:, self.pushed] @ estimate[self.count :]
+
+    def _ahead(self, estimate: ca.SX, inputs: ca.SX, share: float) -> ca.SX:
+        model, offsets = self.model, self._offsets(estimate)
+        stepping = self.scales.stepping(2 * model.dt) if model.stepping.rule == "rk4" else model.stepping
+        state = stepping.advance(
+            lambda x: self.dynamics(x, inputs) + offsets,
+            estimate[: self.count],
+            share * model.dt,
+            ca.DM(model.is_position),
         )
-        return ca.vertcat(state, full[count:])
+        return ca.vertcat(state, estimate[self.count :])
 
-    turn = scales.pace * model.dt
-    wander = MODEL_ERROR * scales.size[:count] * np.sqrt(turn) * np.where(model.is_position, 0.1, 1.0)
-    spread = np.concatenate([wander, wander[pushed] / model.dt * turn / OFFSET_RADIANS])
-    predicted = ahead(estimate, (1 - part) * past[:, whole] + part * past[:, whole + 1], 1.0)
-    motion = ca.jacobian(predicted, estimate)
-    covariance = symmetric(motion @ symmetric(covariance) @ motion.T) + ca.diag(spread**2)
+    def _predicted(self, inputs: ca.SX) -> tuple[ca.SX, ...]:
+        """The calls that the estimate rests on, its prediction and covariance, and the motion that forces explain."""
+        model, scales, memory, count, pushed = self.model, self.scales, self.memory, self.count, self.pushed
+        calls, estimate = memory.recall("calls"), memory.recall("estimate", self.size)
+        turn = scales.pace * model.dt
+        wander = MODEL_ERROR * scales.size[:count] * np.sqrt(turn) * np.where(model.is_position, POSITION_ERROR, 1.0)
+        spread = np.concatenate([wander, wander[pushed] / model.dt * turn / OFFSET_RADIANS])
+        predicted = self._ahead(estimate, inputs, 1.0)
+        motion = ca.jacobian(predicted, estimate)
+        covariance = motion @ symmetric(memory.recall("covariance", self.size, self.size)) @ motion.T
+        covariance = symmetric(covariance) + ca.diag(spread**2)
+        free, driven = (self.dynamics(estimate[:count], each) for each in (scales.neutral, inputs))
+        explained = model.dt * (ca.fabs(free) + ca.fabs(driven - free))
 
-    # The first call, and any after the model has run away, start from the readings alone.
-    reach = np.concatenate([scales.size[:count], scales.size[pushed] * scales.pace])
-    is_sound = (calls > 0) * (ca.sumsqr((predicted - estimate) / reach) < 1e4) * (ca.trace(covariance) < 1e100)
-    unknown = np.concatenate([scales.size[:count], spread[count:]]) ** 2
-    estimate = ca.if_else(is_sound, predicted, np.concatenate([scales.middle[:count], np.zeros(len(pushed))]))
-    covariance, calls = ca.if_else(is_sound, covariance, ca.diag(unknown)), is_sound * calls
+        # The first call, and any after the model has run away, start from the readings alone.
+        reach = RUNAWAY * np.concatenate([scales.size[:count], scales.size[pushed] * scales.pace])
+        is_sound = (calls > 0) * (ca.sumsqr((predicted - estimate) / reach) < 1)
+        is_sound *= ca.trace(covariance) + ca.sumsqr(explained) < HUGE**2
+        usual = np.concatenate([scales.middle[:count], np.zeros(len(pushed))])
+        unknown = ca.diag(np.concatenate([scales.size[:count], spread[count:]]) ** 2)
+        pairs = (calls, 0), (predicted, usual), (covariance, unknown), (explained, np.zeros(count))
+        return tuple(ca.if_else(is_sound, *pair) for pair in pairs)
 
-    faults, noises, surprises, gaps = ca.SX(0), [], [], []
-    for row, (name, entries) in enumerate(sensors.entries.items()):
-        state, values = (model.states.index(name), {kind: observation[index] for kind, index in entries.items()})
-        is_read = ca.sumsqr(ca.vertcat(*values.values())) < 1e30
-        reading = values["value"] if "value" in values else ca.atan2(values["sin"], values["cos"])
-        gap = ca.if_else(is_read, reading - estimate[state], 0)
-        gap = wrapped(gap) if task.is_angle[state] else gap
-        # White noise survives a difference of surprises, and a model's bias does not.
-        sample = ca.fmin((gap - surprise[row]) ** 2 / 2, 9 * noise[row] + (0.003 * scales.size[state]) ** 2)
-        share = is_read * (calls > 2) / ca.fmin(ca.fmax(calls - 2, 1), NOISE_MEMORY)
-        noises.append(noise[row] + share * (sample - noise[row]))
-        surprises.append(gap)
-        gaps.append((state, is_read, estimate[state] + gap))
-        faults += 1 - is_read
-    for (state, is_read, reading), variance in zip(gaps, noises):
-        gap, variance = reading - estimate[state], variance + (1e-5 * scales.size[state]) ** 2
-        covariance[state, state] += (gap**2 > JUMP**2 * (covariance[state, state] + variance)) * gap**2
-        gain = is_read * covariance[:, state] / (covariance[state, state] + variance)
-        estimate, covariance = estimate + gain * gap, symmetric(covariance - gain @ covariance[state, :])
+    def _gaps(self, observation: ca.SX, predicted: ca.SX) -> tuple[ca.SX, ...]:
+        """Each reading, its distance from the prediction, and whether it is finite."""
+        rows = []
+        for state, entries in zip(self.read, self.sensors.entries.values()):
+            values = {kind: observation[index] for kind, index in entries.items()}
+            is_finite = ca.sumsqr(ca.vertcat(*values.values())) < HUGE**2
+            reading = values["value"] if "value" in values else ca.atan2(values["sin"], values["cos"])
+            gap = ca.if_else(is_finite, reading - predicted[state], 0)
+            gap = wrapped(gap) if self.model.signals.is_angle[state] else gap
+            rows.append((ca.if_else(is_finite, reading, predicted[state]), gap, is_finite))
+        return tuple(ca.vertcat(*column) for column in zip(*rows))
 
-    start = ahead(estimate, past[:, whole], part) if part else estimate
-    for age in reversed(range(whole)):
-        start = ahead(start, past[:, age], 1.0)
-    start = ca.if_else(ca.sumsqr(start) < 1e100, start, estimate)
-    memory = [calls + 1, estimate, covariance, ca.vertcat(*noises), ca.vertcat(*surprises), past[:, :-1]]
-    outputs = [
-        ca.veccat(*memory),
-        ca.vertcat(start[:count], *(last[i] for i in task.remembered)),
-        offsets(estimate),
-        faults,
-    ]
-    return dense_function("estimator", [ca.veccat(*parts), observation, last], outputs)
+    def _noise(self, calls: ca.SX, gaps: ca.SX, is_finite: ca.SX) -> ca.SX:
+        """Each sensor's variance. White noise survives a difference of gaps, and a model's bias does not."""
+        size = self.scales.size[self.read]
+        noise, before = (self.memory.recall(name, len(size)) for name in ("noise", "gaps"))
+        sample = ca.fmin((gaps - before) ** 2 / 2, LOUDEST_SAMPLE**2 * noise + (FIRST_NOISE * size) ** 2)
+        noise += is_finite * (calls > 2) / ca.fmin(ca.fmax(calls - 2, 1), NOISE_MEMORY) * (sample - noise)
+        self.memory.keep(noise=noise, gaps=gaps)
+        return noise + (LEAST_NOISE * size) ** 2
+
+    def _corrected(
+        self, calls: ca.SX, predicted: ca.SX, covariance: ca.SX, gaps: ca.SX, noise: ca.SX, is_used: ca.SX
+    ) -> tuple[ca.SX, ...]:
+        """The estimate, its covariance, and the variance that noise gives to its correction."""
+        estimate, jitter = predicted, ca.SX.zeros(self.count)
+        for row, state in enumerate(self.read):
+            gap = predicted[state] + gaps[row] - estimate[state]
+            # A jump moves this state alone. Once noise is ruled out, it frees a rate that nothing reads.
+            jump = is_used[row] * (gap**2 > watch.SURE**2 * (covariance[state, state] + noise[row])) * gap**2
+            covariance[state, state] += jump
+            rate, ratio = self.model.rates.get(state, (state, 1.0))
+            if rate not in self.read:
+                covariance[rate, rate] += (calls > NOISE_MEMORY / 2) * jump / (ratio * self.model.dt) ** 2
+            gain = is_used[row] * covariance[:, state] / (covariance[state, state] + noise[row])
+            estimate, covariance = estimate + gain * gap, symmetric(covariance - gain @ covariance[state, :])
+            jitter += gain[: self.count] ** 2 * noise[row]
+        return estimate, covariance, jitter
+
+    def _is_outside(self, estimate: ca.SX) -> ca.SX:
+        scales, excesses = self.scales, [ca.SX(0)]
+        for state, is_angle in enumerate(self.model.signals.is_angle):
+            value, low, high = estimate[state], scales.low[state], scales.high[state]
+            if is_angle and np.isfinite(high - low):
+                value = scales.middle[state] + wrapped(value - scales.middle[state])
+            excesses += [
+                side * (value - limit) / scales.size[state]
+                for side, limit in ((1, high), (-1, low))
+                if np.isfinite(limit)
+            ]
+        return ca.mmax(ca.vertcat(*excesses)) > SLACK

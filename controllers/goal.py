@@ -1,6 +1,7 @@
 """A target as the solver needs it: weights, the nearest steady state, and the LQR that holds it."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -31,7 +32,7 @@ def courses(model: Model, target: Target) -> dict[str, Callable[[float], float]]
     for position, (rate, gain) in sorted(model.rates.items()):
         if course := found.get(model.states[position]):
             is_angle = model.states[position] in model.angles
-            found.setdefault(model.states[rate], _rate_of(course, model.dt, gain, is_angle))
+            found.setdefault(model.states[rate], partial(_rate_of, course, model.dt, gain, is_angle))
     return found
 
 
@@ -42,15 +43,16 @@ def _as_function(name: str, course: Any, dt: float) -> Callable[[float], float]:
         samples = np.array([np.nan])
     if samples.ndim != 1 or not samples.size or not np.isfinite(samples).all():
         raise EqlctlError(f"the target of {name!r} must be a finite number, a sequence of them or a function of time")
-    return course if callable(course) else lambda time: float(samples[min(round(time / dt), len(samples) - 1)])
+    return course if callable(course) else partial(_sample_of, samples, dt)
 
 
-def _rate_of(course: Callable[[float], float], dt: float, gain: float, is_angle: bool) -> Callable[[float], float]:
-    def rate(time: float) -> float:
-        change = course(time + dt) - course(time)
-        return (wrap(change) if is_angle else change) / dt / gain
+def _sample_of(samples: Array, dt: float, time: float) -> float:
+    return float(samples[min(round(time / dt), len(samples) - 1)])
 
-    return rate
+
+def _rate_of(course: Callable[[float], float], dt: float, gain: float, is_angle: bool, time: float) -> float:
+    change = course(time + dt) - course(time)
+    return (wrap(change) if is_angle else change) / dt / gain
 
 
 class Goal:
@@ -76,7 +78,7 @@ class Goal:
             if name in found and not low <= value <= high:
                 raise EqlctlError(f"the target of {name!r}, {value:g}, is outside its limits ({low:g}, {high:g})")
         targeted = np.isin(names, list(found))
-        wanted[task.states :] = np.clip(0, task.low, task.high)
+        wanted[task.states :] = scales.neutral
         wanted = np.where(targeted, wanted, np.clip(wanted, scales.low, scales.high))
         self.target, self.is_moving = (dict(target), not all(isinstance(course, Real) for course in target.values()))
         self._courses = [(names.index(name), course) for name, course in found.items()]

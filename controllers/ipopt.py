@@ -19,8 +19,8 @@ class Ipopt:
         self._task = task
         self._solvers: dict[int, ca.Function] = {}
 
-    def polish(self, plan: Plan, situation: Situation) -> None:
-        """Replace the plan by the local optimum near it. If IPOPT fails, the plan stays."""
+    def polish(self, plan: Plan, situation: Situation) -> bool:
+        """Replace the plan by the local optimum near it, and say whether that was found. If not, the plan stays."""
         task, stages = self._task, plan.stages
         if stages not in self._solvers:
             self._solvers[stages] = self._build(stages)
@@ -36,10 +36,11 @@ class Ipopt:
         if solver.stats()["return_status"] == "NonIpopt_Exception_Thrown":
             raise KeyboardInterrupt  # IPOPT swallows Ctrl-C and reports it so
         solution = result["x"].full().ravel()
-        if solver.stats()["success"] and np.isfinite(solution).all():
+        if converged := bool(solver.stats()["success"] and np.isfinite(solution).all()):
             plan.states[1:] = solution[: len(free)].reshape(stages, -1)
             plan.inputs[:] = solution[len(free) :].reshape(stages, -1)
             plan.cost = float(result["f"])
+        return converged
 
     def _build(self, stages: int) -> ca.Function:
         task, (z, _, column) = self._task, self._task.symbols

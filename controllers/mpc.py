@@ -9,8 +9,8 @@ from typing import Any, Literal
 import numpy as np
 
 from eqlctl.arrays import Array
-from eqlctl.controllers.episode import Status, Step
-from eqlctl.controllers.estimator import estimator
+from eqlctl.controllers.episode import Status, Step, status_of
+from eqlctl.controllers.estimator import Estimator
 from eqlctl.controllers.goal import Goal, Target, courses
 from eqlctl.controllers.ipopt import Ipopt
 from eqlctl.controllers.plan import Plan, Planner, Situation
@@ -18,9 +18,9 @@ from eqlctl.controllers.poles import require_no_poles
 from eqlctl.controllers.realtime import Kernels
 from eqlctl.controllers.scales import Limits, scales_of
 from eqlctl.controllers.task import Cost, Task
+from eqlctl.controllers.trust import require_trusted, warn_of_extrapolation
 from eqlctl.data.signals import Sensors, as_names
-from eqlctl.errors import EqlctlError, listing, require_known, require_positive
-from eqlctl.model.buffered import Buffered
+from eqlctl.errors import EqlctlError, require_known, require_positive
 from eqlctl.model.model import Model
 
 HORIZONS = (40, 60, 90, 135, 200)  # stages
@@ -39,7 +39,8 @@ class MPC:
     Args:
         target: state name → a number, a sequence with a value for each step, or a function of the seconds since
             `reset`. The rate of a targeted position follows from it.
-        limits: name → (low, high); None leaves a side open. Hard on inputs, soft on states.
+        limits: name → (low, high); None leaves a side open. Soft on states. Hard on inputs, where they replace
+            the range that a log covered.
         cost: replaces the stage cost. It takes a mapping of state and input names to CasADi symbols.
         horizon: seconds. By default the shortest over which a plan arrives.
         weights: name → weight of its squared distance, in its own units. An angle's default is 1.
@@ -69,26 +70,37 @@ class MPC:
         for name, weight in [*(weights or {}).items(), *(rate_weights or {}).items()]:
             if not (isinstance(weight, Real) and 0 <= float(weight) < np.inf):
                 raise EqlctlError(f"the weight of {name!r} must be zero or a positive number, not {weight!r}")
-        self.model = model
+        require_trusted(model)
         wanted = {name: course(0.0) for name, course in courses(model, target).items()}
         scales = scales_of(model, limits or {}, wanted)
         self.sizes = dict(zip(model.signals.variables, scales.size.tolist()))
         point = np.array([wanted.get(name, value) for name, value in zip(model.signals.variables, scales.middle)])
         require_no_poles(model, scales, point)
         self.task = task = Task(model, scales, cost, rate_weights or {}, point)
-        self._sensors = model.signals.sensors if observes is None else Sensors(as_names(observes))
-        self.estimator = estimator(task, self._sensors, max(0.0, model.delay) if delay is None else delay)
-        self._estimator = Buffered(self.estimator)
+        sensors = model.signals.sensors if observes is None else Sensors(as_names(observes))
+        self.estimator = Estimator(model, scales, sensors, max(0.0, model.delay) if delay is None else delay)
         self.kernels = Kernels(task)
         self._planner = Planner(self.kernels, _horizons(task, horizon))
         self._ipopt = Ipopt(task) if solver == "ipopt" else None
         self._search_budget = round(SEARCH_STAGES_PER_SECOND * min(model.dt, 0.05))
         self.goal = Goal(task, weights or {})
         data = np.zeros((self._planner.horizons[-1] + 1, task.symbols[2].numel()))
-        self._situation = Situation(self._estimator.outputs[1][0], data, np.zeros(0))
+        self._situation = Situation(np.zeros(task.size), data, np.zeros(0))
         self._steps = 0
         self.target = target
+        limited = {
+            name: (low, high) for name, low, high in zip(model.inputs, task.low, task.high) if name in (limits or {})
+        }
+        warn_of_extrapolation(model, "limit", limited)
         self.reset()
+
+    @property
+    def model(self) -> Model:
+        return self.task.model
+
+    @model.setter
+    def model(self, model: Model) -> None:
+        raise EqlctlError("a controller keeps the model that it was built on; build a new MPC for another")
 
     @property
     def target(self) -> Target:
@@ -97,6 +109,14 @@ class MPC:
 
     @target.setter
     def target(self, target: Target) -> None:
+        self._aim(target)
+        times = self._steps * self.model.dt + self.task.seconds * np.arange(self._planner.horizons[-1])
+        ahead: dict[str, Any] = {
+            name: list(map(course, times.tolist())) if callable(course) else course for name, course in target.items()
+        }
+        warn_of_extrapolation(self.model, "target", ahead)
+
+    def _aim(self, target: Target) -> None:
         self.goal.aim(target, self._steps * self.model.dt)
         self._situation.lqr = self.goal.lqr
         self._references: Array | None = None
@@ -104,54 +124,46 @@ class MPC:
 
     def reset(self) -> None:
         """Forget the estimate and the plan, as at the start of an episode."""
-        memory, _, last_input = self._estimator.inputs
-        memory[:], last_input[:] = 0, np.clip(0, self.task.low, self.task.high)
+        self.estimator.reset()
         self._plan: Plan | None = None
         self._steps = self._phase = 0
-        self.target = self.goal.target
+        self._aim(self.goal.target)
         self.last: Step | None = None
 
     def __call__(self, observation: Any) -> Any:
-        began = perf_counter()
-        memory, entries, last_input = self._estimator.inputs
-        values = self.model.signals.flatten(observation)
-        if values.size != entries.size:
-            raise EqlctlError(f"the observation has {values.size} entries, not {listing(self._sensors.observes)}")
-        entries[0] = values
-        self._estimator.run()
-        memory[:], _, offsets, faults = self._estimator.outputs
-        shift = self._phase == self.task.stride
-        self._phase *= not shift
-        self._describe_stages(offsets[0], shift)
-
-        inputs: Array
-        if self._plan is None and faults[0, 0]:  # nothing is known yet, so do as little as possible
-            states, inputs, iterations = self._situation.start[None], last_input, 0
-            memory[:], self._references = 0, None
+        began, estimator = perf_counter(), self.estimator
+        estimator.update(observation)
+        applies = estimator.alarms
+        if estimator.is_blind:  # nothing is known, so do as little as possible
+            states, inputs, iterations = estimator.start[None], self.task.scales.neutral[None], 0
+            self._references = None
         else:
+            shift = self._phase == self.task.stride
+            self._phase *= not shift
+            self._describe_stages(estimator.start, estimator.offsets, shift)
             self._plan, iterations = self._replan(shift)
+            applies["not_converged"] = self._ipopt and not self._ipopt.polish(self._plan, self._situation)
+            applies |= self._prospects(self._plan)
             states, inputs = self._plan.states, self._plan.inputs
             self._phase += 1
         self._steps += 1
         action = self.model.signals.action(inputs[0], self.task.action_bounds)
-        last_input[0] = self.model.signals.inputs_of(action)
-        status = "bad_observation" if faults[0, 0] else self._status()
-        self.last = Step(
-            status, states[:, : self.task.states].copy(), inputs.copy(), perf_counter() - began, iterations
-        )
+        estimator.last_input = self.model.signals.inputs_of(action)
+        planned = states[:, : self.task.states].copy(), inputs.copy()
+        self.last = Step(status_of(applies), *planned, perf_counter() - began, iterations)
         return action
 
     def first_plan(self, state: Array) -> Plan:
         """The plan that a first call would make from `state`. This resets the controller."""
         self.reset()
-        self._situation.start[:] = np.append(state, self._estimator.inputs[2][0, self.task.remembered])
-        self._describe_stages(np.zeros(len(state)), shift=False)
+        self._describe_stages(state, np.zeros(len(state)), shift=False)
         return self._planner.first_plan(self._situation)
 
-    def _describe_stages(self, offsets: Array, shift: bool) -> None:
+    def _describe_stages(self, state: Array, offsets: Array, shift: bool) -> None:
         """Stages keep their places in time, so the first one shrinks and a converged plan stays converged."""
         task, goal, data = self.task, self.goal, self._situation.data
         count = task.states + task.inputs
+        self._situation.start = np.append(state, self.estimator.last_input[task.remembered])
         if self._references is None or (shift and goal.is_moving):
             times = (self._steps - self._phase) * self.model.dt + task.seconds * np.arange(len(data))
             if self._references is None:
@@ -177,22 +189,12 @@ class MPC:
                 plan = planner.settle(plan, situation, shift)
             elif self.goal.is_holdable:
                 plan = planner.challenge(plan, situation, shift, self._search_budget)
-        if self._ipopt:
-            self._ipopt.polish(plan, situation)
         return plan, iterations
 
-    def _status(self) -> Status:
-        plan = self._plan
-        assert plan is not None
-        if plan.diverges:
-            return "diverged"
-        if plan.is_outside:
-            return "outside_limits"
-        if not self.goal.can_follow((self._steps - 1) * self.model.dt) or (
-            self._planner.is_exhausted and not plan.arrives
-        ):
-            return "unreachable"
-        return "ok" if plan.arrives else "replanning"
+    def _prospects(self, plan: Plan) -> dict[Status, bool]:
+        has_failed = self._planner.is_exhausted and not plan.arrives
+        is_unreachable = has_failed or not self.goal.can_follow(self._steps * self.model.dt)
+        return {"diverged": plan.diverges, "unreachable": is_unreachable, "replanning": not plan.arrives}
 
 
 def _horizons(task: Task, seconds: float | None) -> list[int]:

@@ -36,7 +36,7 @@ class Plan:
     def begin(self, states: Array, inputs: Array, damping: float = LEAST_DAMPING) -> None:
         self.states[:], self.inputs[:], self._damping[:] = states, inputs, damping
         self.cost, self.saved, self.iterations = np.inf, np.inf, 0
-        self.arrives = self.diverges = self.is_outside = self.is_early = self.is_settled = False
+        self.arrives = self.diverges = self.is_early = self.is_settled = False
 
     def improve(self, situation: Situation, shift: bool = False) -> None:
         self._start[0], self._shift[0, 0], self._lqr[0] = situation.start, shift, situation.lqr
@@ -44,9 +44,9 @@ class Plan:
         self._solver.run()
         damping = self._damping[0, 0]
         self.states[:], self.inputs[:], self._damping[:], summary = self._solver.outputs
-        self.cost, self.saved, arrives, diverges, outside, early = summary[0].tolist()
+        self.cost, self.saved, arrives, diverges, early = summary[0].tolist()
         self.arrives, self.diverges = arrives > 0, diverges > 0 or not self.cost < 1e300
-        self.is_outside, self.is_early = outside > 0, early > 0
+        self.is_early = early > 0
         # A step that saves nothing shows convergence only if it was a full one and hardly damped.
         is_free = self._damping[0, 0] <= min(damping, 1.0)
         self.is_settled = self.saved < CONVERGED and (is_free or damping >= MOST_DAMPING)
@@ -65,7 +65,8 @@ class Planner:
         self.restart()
 
     def restart(self) -> None:
-        self._queue = self._endless_guesses()
+        self._queue: list[tuple[int, Array | None]] = []
+        self._rounds = 0
         self._challenger: Plan | None = None
         self.is_exhausted = False
 
@@ -113,7 +114,7 @@ class Planner:
         """Spend a bounded effort on other guesses. Gives one that arrives, or else `current`."""
         while stage_budget > 0:
             if self._challenger is None:
-                self._challenger, shift = self._begin(*next(self._queue), situation, current), False
+                self._challenger, shift = self._begin(*self._next_guess(), situation, current), False
             plan = self._challenger
             plan.improve(situation, shift)
             stage_budget, shift = stage_budget - plan.stages, False
@@ -148,15 +149,17 @@ class Planner:
         middle, reach = (task.high + task.low) / 2, (task.high - task.low) / 2
         angle = task.scales.pace * task.seconds * np.arange(stages)[:, None]
         yield None
-        yield np.tile(np.clip(0, task.low, task.high), (stages, 1))
+        yield np.tile(task.scales.neutral, (stages, 1))
         for _ in range(GUESSES // 2 - 1):
             frequency, phase = rng.uniform(0.3, 1.1, task.inputs), rng.uniform(0, np.pi, task.inputs)
             wave = rng.uniform(0.4, 1) * reach * np.cos(frequency * angle + phase)
             yield from (middle + wave, middle - wave)
 
-    def _endless_guesses(self) -> Iterator[tuple[int, Array | None]]:
-        rng = np.random.default_rng(0)
-        while True:
-            for stages in self.horizons:
-                yield from ((stages, inputs) for inputs in self._guesses(stages, rng))
-            self.is_exhausted = True
+    def _next_guess(self) -> tuple[int, Array | None]:
+        """Each horizon in turn, and then each again with other waves."""
+        if not self._queue:
+            stages, rng = self.horizons[self._rounds % len(self.horizons)], np.random.default_rng(self._rounds)
+            self._queue = [(stages, inputs) for inputs in self._guesses(stages, rng)]
+            self.is_exhausted |= self._rounds >= len(self.horizons)
+            self._rounds += 1
+        return self._queue.pop(0)

@@ -11,7 +11,8 @@ import casadi as ca
 import numpy as np
 
 from eqlctl.controllers.algebra import box_minimum, clamp, solve_definite, symmetric
-from eqlctl.controllers.task import FAR, Task
+from eqlctl.controllers.scales import FAR
+from eqlctl.controllers.task import Task
 from eqlctl.model.buffered import dense_function
 
 STEP_LENGTHS = (1.0, 0.3, 0.0)
@@ -74,7 +75,7 @@ class Kernels:
         return ca.Function("iteration", given, [ca.densify(result) for result in results])
 
     def _verdict(self, states: ca.MX, data: ca.MX, lqr: ca.MX) -> ca.MX:
-        """Whether the plan arrives, diverges, starts outside the limits, and has arrived by half-way.
+        """Whether the plan arrives, diverges, and has arrived by half-way.
 
         It arrives if it keeps to the limits and ends near the reference, where the LQR needs no more input
         than there is. A limit that is broken already is excused for the first quarter of the plan.
@@ -83,7 +84,7 @@ class Kernels:
         excused, half = states.size2() // 4, states.size2() // 2
         keeps_limits = (ca.mmax(depths[excused:]) < ON_LIMIT) * ca.fmax(ca.mmax(depths) < ON_LIMIT, depths[0] > 1)
         arrives = keeps_limits * self._ending(states[:, -1], data[:, -1], lqr)[2]
-        return ca.vertcat(arrives, ca.mmax(reaches) > FAR / 2, depths[0] > 1, ca.mmax(reaches[half:]) < ARRIVED / 2)
+        return ca.vertcat(arrives, ca.mmax(reaches) > FAR / 2, ca.mmax(reaches[half:]) < ARRIVED / 2)
 
     @cached_property
     def _depth(self) -> ca.Function:

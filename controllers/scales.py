@@ -10,11 +10,15 @@ from eqlctl.arrays import Array
 from eqlctl.errors import EqlctlError, listing, require_known
 from eqlctl.model.buffered import Buffered, dense_function
 from eqlctl.model.model import Model
+from eqlctl.model.stepping import Stepping
 
 Limits = Mapping[str, tuple[float | None, float | None]]
 
+FAR = 1e3  # sizes from the middle at which a prediction counts as diverged
+MOST_SUBSTEPS = 16
 _USED_SHARE = 0.7  # of the distance from the middle to a limit
 _RATE_PER_PACE = 1.3
+_FLOAT32_ROUNDING = 1e-6
 
 
 @dataclass(frozen=True)
@@ -22,6 +26,7 @@ class Scales:
     """Attributes:
     low, high: (states + inputs,) the limits; infinite where there are none.
     middle, size: (states + inputs,) a typical value, and a deviation from it that counts as large.
+    push: (states,) by how much full input typically changes each rate.
     pace: 1/s, the fastest motion that a plan has to follow.
     stiffness: 1/s, the fastest motion of any kind, decays included.
     """
@@ -30,8 +35,18 @@ class Scales:
     high: Array
     middle: Array
     size: Array
+    push: Array
     pace: float
     stiffness: float
+
+    @property
+    def neutral(self) -> Array:
+        """(inputs,) the input nearest to zero."""
+        return np.clip(0, self.low, self.high)[len(self.push) :]
+
+    def stepping(self, seconds: float) -> Stepping:
+        """With as few substeps as keep a step of that length stable."""
+        return Stepping(substeps=int(np.clip(np.ceil(seconds * self.stiffness / 2), 1, MOST_SUBSTEPS)))
 
 
 def scales_of(model: Model, limits: Limits, target: Mapping[str, float]) -> Scales:
@@ -72,7 +87,7 @@ def scales_of(model: Model, limits: Limits, target: Mapping[str, float]) -> Scal
     pace = min(pace, 0.5 / model.dt)
     for position, (rate, gain) in sorted(model.rates.items()):
         size[rate], middle[rate] = _RATE_PER_PACE * pace * size[position] / abs(gain), 0.0
-    return Scales(low, high, middle, size, pace, float(np.abs(roots).max()))
+    return Scales(low, high, middle, size, push, pace, float(np.abs(roots).max()))
 
 
 def _bounds(model: Model, limits: Limits) -> tuple[Array, Array]:
@@ -86,10 +101,11 @@ def _bounds(model: Model, limits: Limits) -> tuple[Array, Array]:
             )
         except (TypeError, ValueError):
             raise EqlctlError(f"the limits of {name!r} must be (low, high), not {pair!r}") from None
-        column = names.index(name)
-        if not least < most or least >= high[column] or most <= low[column]:
+        if name in model.inputs:
+            least, most = _input_limits(model, name, least, most)
+        if not least < most:
             raise EqlctlError(f"the limits of {name!r}, {pair!r}, leave no room")
-        low[column], high[column] = max(low[column], least), min(high[column], most)
+        low[names.index(name)], high[names.index(name)] = least, most
     ranges = model.record.ranges if model.record else {}
     for name, (least, most) in zip(model.inputs, model.signals.input_bounds):
         if least == most or np.ptp(ranges.get(name, (0, 1))) == 0:
@@ -97,6 +113,21 @@ def _bounds(model: Model, limits: Limits) -> tuple[Array, Array]:
     if not any(symbol.name in model.inputs for rate in model.equations.values() for symbol in rate.free_symbols):
         raise EqlctlError(f"no input appears in the equations (inputs: {listing(model.inputs)}), so nothing can steer")
     return low, high
+
+
+def _input_limits(model: Model, name: str, least: float, most: float) -> tuple[float, float]:
+    """They replace the range that a log covered, but must lie within bounds that were declared."""
+    signals, column = model.signals, model.inputs.index(name)
+    own, space = signals.input_bounds[column], signals.action_space
+    low, high = (space.low[column], space.high[column]) if space else own
+    least, most = (own_end if np.isinf(end) else end for end, own_end in zip((least, most), own))
+    if model.record and not (space or signals.action_values):
+        return least, most
+    if max(low - least, most - high) > _FLOAT32_ROUNDING * (high - low):
+        raise EqlctlError(
+            f"the limits of {name!r}, ({least:g}, {most:g}), reach beyond its declared bounds, ({low:g}, {high:g})"
+        )
+    return max(least, low), min(most, high)
 
 
 def _jacobians(

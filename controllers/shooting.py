@@ -7,14 +7,17 @@ from typing import Any
 import numpy as np
 
 from eqlctl.arrays import Array
-from eqlctl.controllers.episode import Status, Step
+from eqlctl.controllers.episode import Step, status_of
+from eqlctl.controllers.estimator import Estimator
+from eqlctl.controllers.scales import scales_of
+from eqlctl.controllers.trust import require_trusted
 from eqlctl.data.signals import float32_bounds
-from eqlctl.errors import EqlctlError, listing, require_positive, require_whole
+from eqlctl.errors import require_positive, require_whole
 from eqlctl.model.model import Model
 
 
 class RandomShooting:
-    """A policy that needs no derivatives, and is far slower and rougher than `MPC`.
+    """A policy that needs no derivatives of its cost, and is far slower and rougher than `MPC`, whose filter it shares.
 
     Args:
         cost: takes a mapping of state and input names to arrays (sequences,), and gives the cost of one step.
@@ -33,36 +36,40 @@ class RandomShooting:
     ) -> None:
         require_positive(horizon=horizon)
         require_whole(1, sequences=sequences, hold=hold)
-        if not model.inputs:
-            raise EqlctlError("the model has no input, so nothing can steer")
-        self.model, self._cost, self._hold, self._seed = model, cost, hold, seed
+        require_trusted(model)
+        self._scales = scales_of(model, {}, {})
+        self._estimator = Estimator(model, self._scales, model.signals.sensors, max(0.0, model.delay))
+        self._model, self._cost, self._hold, self._seed = model, cost, hold, seed
         self._shape = (max(1, round(horizon / model.dt / hold)), sequences, len(model.inputs))
         self._low, self._high = np.transpose(model.signals.input_bounds)
         self.reset()
 
+    @property
+    def model(self) -> Model:
+        return self._model
+
     def reset(self) -> None:
+        self._estimator.reset()
         self._rng = np.random.default_rng(self._seed)
         self.last: Step | None = None
 
     def __call__(self, observation: Any) -> Any:
         began, signals = perf_counter(), self.model.signals
-        entries = signals.flatten(observation)
-        if len(entries) != len(signals.sensors.observes):
-            raise EqlctlError(f"the observation has {len(entries)} entries, not {listing(signals.sensors.observes)}")
-        start = signals.sensors.read(entries)
+        self._estimator.update(observation)
         inputs = self._rng.uniform(self._low, self._high, self._shape)
-        paths, costs = [np.tile(start, (self._shape[1], 1))], np.zeros(self._shape[1])
+        paths, costs = [np.tile(self._estimator.start, (self._shape[1], 1))], np.zeros(self._shape[1])
         with np.errstate(all="ignore"):
             for held in inputs:
                 paths.append(self.model.step(paths[-1], held, self._hold * self.model.dt))
                 costs += self._cost(dict(zip(signals.variables, [*paths[-1].T, *held.T])))
         best = int(np.where(np.isfinite(costs), costs, np.inf).argmin())
-        if not np.isfinite(costs[best]):
-            inputs[:, best] = np.clip(0, self._low, self._high)
-        status: Status = (
-            "bad_observation" if not np.isfinite(start).all() else "ok" if np.isfinite(costs[best]) else "diverged"
-        )
+        diverges = not np.isfinite(costs[best])
+        if diverges or self._estimator.is_blind:
+            inputs[:, best] = self._scales.neutral
+        action = signals.action(inputs[0, best], float32_bounds(self._low, self._high))
+        self._estimator.last_input = signals.inputs_of(action)
+        status = status_of(self._estimator.alarms | {"diverged": diverges})
         self.last = Step(
             status, np.array([states[best] for states in paths]), inputs[:, best], perf_counter() - began, 1
         )
-        return signals.action(inputs[0, best], float32_bounds(self._low, self._high))
+        return action

@@ -12,12 +12,11 @@ import numpy as np
 
 from eqlctl.arrays import Array
 from eqlctl.controllers.algebra import clamp, convexified, wrapped
-from eqlctl.controllers.scales import Scales
+from eqlctl.controllers.scales import FAR, Scales
 from eqlctl.data.signals import float32_bounds
 from eqlctl.errors import EqlctlError, listing, require_known
 from eqlctl.model.buffered import dense_function
 from eqlctl.model.model import Model
-from eqlctl.model.stepping import Stepping
 
 Cost = Callable[[Mapping[str, Any]], Any]
 
@@ -26,7 +25,6 @@ INPUT_WEIGHT = 0.1
 FAR_WEIGHT = 5.0  # the LQR understates the cost of ending far round the circle, where inputs saturate
 LIMIT_MARGIN = 0.03  # of a state's size, or of the room it has: its penalty begins this far inside a limit
 LIMIT_WEIGHT = 3.0  # the cost of a stage that is on the limit itself
-FAR = 1e3  # sizes from the middle at which a prediction counts as diverged
 
 
 class _Names(dict[str, Any]):
@@ -60,20 +58,15 @@ class Task:
         is_coarse_map = model.stepping.rule != "rk4" and model.stepping.substeps * self.ideal_stride <= 2
         self.stride = 1 if is_coarse_map else self.ideal_stride
         self.seconds = self.stride * model.dt
-        substeps = int(np.clip(np.ceil(self.seconds * scales.stiffness / 2), 1, 16))
-        self._stepping = model.stepping if is_coarse_map else Stepping(substeps=substeps)
-        self.control_stepping = model.stepping if model.stepping.rule != "rk4" else self._stepping
+        stepping = model.stepping if is_coarse_map else scales.stepping(self.seconds)
         self.action_bounds = float32_bounds(self.low, self.high)
         input_sizes = scales.size[self.states :]
         self.sizes = np.concatenate([scales.size[: self.states], input_sizes[self.remembered], input_sizes])
 
-        variables = self.states + self.inputs
-        z, u = ca.SX.sym("z", self.size), ca.SX.sym("u", self.inputs)
-        data = ca.SX.sym("data", 1 + 2 * variables + self.states)
-        self.symbols = z, u, data
+        z, u, data = self.symbols
         share, reference, weights, offset = self.unpack(data)
         x, point = z[: self.states], ca.vertcat(z[: self.states], u)
-        after = self._stepping.advance(
+        after = stepping.advance(
             lambda state: self.dynamics(state, u) + offset, x, share * self.seconds, ca.DM(model.is_position)
         )
         self.advance = ca.Function("advance", [z, u, data], [ca.vertcat(after, *(u[i] for i in self.remembered))])
@@ -89,6 +82,12 @@ class Task:
         total = share * (running + self.penalty(x, reference)) + change / self.unit
         self.stage_cost = dense_function("stage_cost", [z, u, data], [total])
         self.expansion = ca.Function("expansion", [z, u, data], self.expand(total, ca.vertcat(z, u)))
+
+    @property
+    def symbols(self) -> tuple[ca.SX, ca.SX, ca.SX]:
+        """New symbols for a plan's state, an input and a stage's data."""
+        data = 1 + 2 * (self.states + self.inputs) + self.states
+        return ca.SX.sym("z", self.size), ca.SX.sym("u", self.inputs), ca.SX.sym("data", data)
 
     def unpack(self, data: ca.SX) -> list[ca.SX]:
         """share, reference, weights, offset"""
@@ -130,7 +129,7 @@ class Task:
                 if np.isfinite(limit):
                     room = abs(limit - scales.middle[state]) or np.inf
                     margin = LIMIT_MARGIN * min(scales.size[state], room, (high - low) / 2)
-                    begins = ca.fmax(side * limit - margin, side * reference[state])
+                    begins = clamp(side * reference[state], side * limit - margin, side * limit)
                     depths.append(ca.fmax(side * value - begins, 0) / margin)
         return ca.vertcat(*depths)
 

@@ -8,7 +8,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import eqlctl.envs  # noqa: F401
-from eqlctl.errors import EqlctlError
+from eqlctl.errors import EqlctlError, EqlctlWarning
 
 if TYPE_CHECKING:
     from eqlctl.controllers.c_export import export_c
@@ -34,6 +34,7 @@ __all__ = [
     "MPC",
     "EQLRegressor",
     "EqlctlError",
+    "EqlctlWarning",
     "LSTMRegressor",
     "Model",
     "ModelEnv",

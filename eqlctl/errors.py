@@ -1,4 +1,4 @@
-"""The package's one exception, and checks that raise it."""
+"""The package's one exception and one warning, and checks that raise the former."""
 
 import math
 from collections.abc import Collection, Iterable
@@ -10,6 +10,10 @@ class EqlctlError(Exception):
 
     def __init__(self, message: str) -> None:
         super().__init__(" ".join(message.split("\n")))
+
+
+class EqlctlWarning(UserWarning):
+    """A doubt about something that was asked for, given before it is done."""
 
 
 def listing(names: Iterable[object]) -> str:

@@ -11,7 +11,7 @@ import numpy as np
 from eqlctl.data.signals import Signals
 from eqlctl.data.trial import Trial, as_trials, common_signals
 from eqlctl.errors import EqlctlError
-from eqlctl.files import PathLike, read_bytes, replacing
+from eqlctl.files import PathLike, read_bytes, write_bytes
 from eqlctl.schema import require_format
 
 KIND, FORMAT = "eqlctl trials", 1
@@ -23,7 +23,7 @@ def save_trials(trials: Trial | Iterable[Trial], path: PathLike) -> None:
     trials = as_trials(trials)
     header = {"kind": KIND, "format": FORMAT, "signals": json.loads(common_signals(trials).model_dump_json())}
     header["notes"] = list(dict.fromkeys(note for trial in trials for note in trial.notes))
-    with replacing(path) as stream:
+    with io.BytesIO() as stream:
         np.savez(
             stream,
             header=np.array(json.dumps(header)),
@@ -32,6 +32,7 @@ def save_trials(trials: Trial | Iterable[Trial], path: PathLike) -> None:
             states=np.concatenate([trial.states for trial in trials]),
             inputs=np.concatenate([trial.inputs for trial in trials]),
         )
+        write_bytes(path, stream.getvalue())
 
 
 def load_trials(path: PathLike) -> list[Trial]:

@@ -18,7 +18,17 @@ class Buffered:
         self._function = function
         self.inputs = [np.zeros(function.size_in(index)[::-1]) for index in range(function.n_in())]
         self.outputs = [np.zeros(function.size_out(index)[::-1]) for index in range(function.n_out())]
-        self._buffer, self.run = function.buffer()
+        self._bind()
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        return self._function, self.inputs, self.outputs
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        self._function, self.inputs, self.outputs = state
+        self._bind()
+
+    def _bind(self) -> None:
+        self._buffer, self.run = self._function.buffer()
         for index, values in enumerate(self.inputs):
             if values.size:
                 self._buffer.set_arg(index, values.reshape(-1).data)

@@ -1,5 +1,6 @@
 """Logs from real hardware. The manual says where to get them and how to lay out the folder."""
 
+from dataclasses import replace
 from pathlib import Path
 from time import perf_counter
 from typing import Any, NamedTuple
@@ -11,6 +12,9 @@ import sympy
 
 import eqlctl
 from eqlctl.arrays import wrap
+from eqlctl.controllers.estimator import Estimator
+from eqlctl.controllers.scales import scales_of
+from eqlctl.data.signals import Sensors
 from eqlctl.experiments.grid import grid
 from eqlctl.model.stepping import rk4
 
@@ -90,6 +94,24 @@ def predict(data: str, rig: str, method: str, seed: int) -> dict[str, Any]:
     return prediction_errors(model, folder.glob(RIGS[rig].test)) | found
 
 
+def alarms(data: str, rig: str, seed: int) -> dict[str, Any]:
+    """The test logs through the controller's filter, with their inputs and without: the share of `mismatch`."""
+    folder = Path(data) / rig
+    model = fitted(folder.glob(RIGS[rig].train), RIGS[rig], "eql", seed)
+    sensors = Sensors([None if name in model.signals.derived else name for name in model.states])
+    flags: dict[str, list[float]] = {"as logged": [], "told of no input": []}
+    for trial in read(folder.glob(RIGS[rig].test), RIGS[rig]):
+        paced = replace(model, dt=trial.seconds / len(trial.inputs))
+        estimator = Estimator(paced, scales_of(paced, {}, {}), sensors, max(0.0, model.delay))
+        for found, inputs in zip(flags.values(), (trial.inputs, 0 * trial.inputs)):
+            estimator.reset()
+            for state, held in zip(trial.states, inputs):
+                estimator.update(state)
+                estimator.last_input = held
+                found.append(estimator.alarms["mismatch"])
+    return {f"{name} %": 100 * np.mean(found) for name, found in flags.items()}
+
+
 def torque_gain(data: str, log: str, seed: int) -> dict[str, Any]:
     """∂acceleration/∂torque, averaged over the circle at rest."""
     model = fitted((Path(data) / "pendulum" / log).glob("*.csv"), RIGS["pendulum"], "eql", seed)
@@ -116,6 +138,7 @@ if __name__ == "__main__":
     parts: dict[str, tuple[Any, Any]] = {
         "predict": (predict, grid(rig=RIGS, method=["eql", "lstm"], seed=harness.seeds(1))),
         "free": (free_swing, grid(log=FREE_PENDULUM[:2], every=[1, 20], seed=harness.seeds(1))),
+        "alarms": (alarms, grid(rig=RIGS, seed=harness.seeds(1))),
         "gain": (torque_gain, grid(log=["ddp", "direct_collocation", "sac"], seed=harness.seeds(1))),
     }
     harness.main(__doc__, parts, needs_data=True)

@@ -51,7 +51,9 @@ def learned(learner: str, env: gym.Env, trials: int, seed: int) -> eqlctl.Model:
         )
         with warnings.catch_warnings(action="ignore"):
             network.fit(peers.cart_factors(x).astype(np.float32), y.astype(np.float32))
-        return BlackBox(truth.signals, truth.form, truth.estimates, truth.dt, regressor=network)
+        # The controller's filter needs equations. Without noise it passes the readings on, so they steer nothing.
+        full = eqlctl.identify(collected, seed=seed)
+        return BlackBox(full.signals, full.form, full.estimates, full.dt, regressor=network)
     table = pd.DataFrame(peers.cart_factors(x), columns=["x", "x_dot", "theta_dot", "force", "s", "c"])
     theta, x_dot, theta_dot, s, c = sympy.symbols("theta x_dot theta_dot s c")
     written = eqlctl.EQLRegressor(refine=False, depths=(2,), random_state=seed).fit(table, y).sympy()

@@ -56,7 +56,8 @@ def test_weak_motor_gets_a_longer_horizon(model, env):
 def test_weak_pendulum_replans_after_a_push():
     policy = MPC(pendulum_model(bound=1.0), target={"theta": np.pi})
     closed_loop(policy, pendulum, [np.pi, 0], 0.5)
-    policy([0.0, 0.0])
+    for _ in range(3):
+        policy([0.0, 0.0])
     assert policy.last.status == "replanning" and policy.last.iterations <= 3
     assert abs(wrap(closed_loop(policy, pendulum, [0, 0], 14)[-1, 0] - np.pi)) < 0.01
 

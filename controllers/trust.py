@@ -1,0 +1,43 @@
+"""What a model's record says against controlling with it."""
+
+import warnings
+from collections.abc import Mapping
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from eqlctl.arrays import wrap
+from eqlctl.errors import EqlctlError, EqlctlWarning, listing
+from eqlctl.model.model import Model
+
+FAR_OUTSIDE = 0.5  # of the range that the data covered
+
+
+def require_trusted(model: Model) -> None:
+    if model.record and model.record.confounded:
+        raise EqlctlError(
+            f"the data could not tell what {listing(model.record.confounded)} does, since it only followed the states "
+            "or another input; record again with random excitation added to each input on its own"
+        )
+    if model.record and model.record.verdict == "poor":
+        raise EqlctlError(
+            "the model's verdict is poor: it predicts too badly to control with; record longer trials at a higher "
+            "rate, with every state measured and random excitation on each input"
+        )
+
+
+def warn_of_extrapolation(model: Model, what: str, values: Mapping[str, ArrayLike]) -> None:
+    """Only an `exact` model is likely to hold far from its data."""
+    if not model.record or model.record.verdict == "exact":
+        return
+    for name in (each for each in values if each in model.record.ranges):
+        (low, high), wanted = model.record.ranges[name], np.ravel(values[name])
+        gaps = wanted - (low + high) / 2
+        beyond = np.nan_to_num(np.abs(wrap(gaps) if name in model.angles else gaps)) - (high - low) / 2
+        if beyond.max() > FAR_OUTSIDE * (high - low):
+            warnings.warn(
+                f"the {what} of {name!r}, {wanted[beyond.argmax()]:.3g}, is far outside the data ({low:.3g} to "
+                f"{high:.3g}), and the model is not exact; record trials that go there",
+                EqlctlWarning,
+                stacklevel=3,
+            )

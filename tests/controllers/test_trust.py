@@ -1,0 +1,82 @@
+"""What is refused or doubted before anything moves."""
+
+import copy
+import pickle
+from dataclasses import replace
+
+import casadi as ca
+import measures
+import numpy as np
+import pytest
+from systems import as_trial, closed_loop, pendulum, pendulum_log, pendulum_model
+
+import eqlctl
+from eqlctl import MPC, EqlctlError, EqlctlWarning
+
+
+@pytest.fixture(scope="module")
+def logged():
+    """Of swings within about ±1 rad, with noise."""
+    log = pendulum_log(400, seed=1)
+    log[:, 1:3] += np.random.default_rng(0).normal(0, 0.005, (400, 2))
+    return eqlctl.identify(as_trial(log))
+
+
+@pytest.mark.parametrize(
+    ("change", "message"), [({"verdict": "poor"}, "poor.*record longer"), ({"confounded": ["u"]}, "'u'.*excitation")]
+)
+def test_untrusted_model_gets_no_controller_and_no_c(logged, change, message, tmp_path):
+    model = replace(logged, record=logged.record.replace(**change))
+    for build in (
+        lambda: MPC(model, target={"theta": 0}),
+        lambda: eqlctl.RandomShooting(model, cost=lambda v: v["theta"] ** 2),
+        lambda: eqlctl.export_c(model, tmp_path),
+    ):
+        with pytest.raises(EqlctlError, match=message):
+            build()
+    assert not list(tmp_path.iterdir())
+
+
+def test_target_far_outside_the_data_is_said_at_once(logged):
+    with pytest.warns(EqlctlWarning, match="target of 'theta', 3.14, is far outside the data"):
+        MPC(logged, target={"theta": np.pi})
+    policy = MPC(logged, target={"theta": 2 * np.pi})
+    with pytest.warns(EqlctlWarning, match="target of 'omega'"):
+        policy.target = {"omega": [0, 1, 30]}
+    MPC(replace(logged, record=logged.record.replace(verdict="exact")), target={"theta": np.pi})
+
+
+def test_input_limits_replace_a_logs_range_but_not_declared_bounds(logged, model):
+    assert MPC(logged, target={"theta": 0}, limits={"u": (-3, 3)})([0.0, 2.0]) == -3
+    with pytest.warns(EqlctlWarning, match="limit of 'u'"):
+        MPC(logged, target={"theta": 0}, limits={"u": (None, 30)})
+    for declared, name in ((model, "force"), (pendulum_model(), "u")):
+        with pytest.raises(EqlctlError, match="beyond its declared bounds"):
+            MPC(declared, target={"theta": 0}, limits={name: (-20, 20)})
+
+
+def test_model_cannot_be_swapped_unnoticed(logged):
+    with pytest.raises(EqlctlError, match="build a new MPC"):
+        MPC(logged, target={"theta": 0}).model = pendulum_model()
+
+
+def test_failure_of_ipopt_is_a_status(monkeypatch):
+    monkeypatch.setitem(eqlctl.controllers.ipopt.OPTIONS["ipopt"], "max_iter", 0)
+    policy = MPC(pendulum_model(), target={"theta": 0}, solver="ipopt")
+    assert abs(policy([0.5, 0.0])) <= 2 and policy.last.status == "not_converged"
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda policy: pickle.loads(pickle.dumps(policy))])
+@pytest.mark.parametrize(
+    "options", [{}, {"solver": "ipopt"}, {"cost": lambda v: ca.cos(v["theta"]) + v["u"] ** 2 / 99}]
+)
+def test_copy_carries_on_alike_and_apart(duplicate, options):
+    policy = MPC(pendulum_model(), target={"theta": [np.pi]}, **options)
+    state = closed_loop(policy, pendulum, [2, 2], 0.1)[-1]
+    copied = duplicate(policy)
+    np.testing.assert_array_equal(*(closed_loop(each, pendulum, state, 0.2) for each in (policy, copied)))
+
+
+def test_controller_on_a_learned_mechanism_pickles(mechanism, env):
+    policy = measures.default_policy(mechanism, env)
+    assert pickle.loads(pickle.dumps(policy))([0, 0.1, 0, 0]) == policy([0, 0.1, 0, 0])
