@@ -5,9 +5,12 @@ from typing import TYPE_CHECKING, Any
 import mujoco
 import numpy as np
 
+from eqlctl.arrays import Array
+from eqlctl.data.wrappers import require_stable
 from eqlctl.envs.drawing import View
 from eqlctl.envs.plant import Plant, require_not_negative
 from eqlctl.errors import require_positive
+from eqlctl.model.stepping import rk4
 
 if TYPE_CHECKING:
     import sympy
@@ -101,14 +104,17 @@ class CartPendulum(Plant):
         if not (any(self._springs) or self._bumps[0]):
             return super()._integrate()
 
-        def add_rail_force(model: mujoco.MjModel, data: mujoco.MjData) -> None:
-            if model is self.model:
-                data.qfrc_passive[0] += self._rail_force(data.qpos[0], np.sin)
+        def rate(state: Array) -> Array:
+            self.data.qpos[:], self.data.qvel[:] = np.split(state, 2)
+            self.data.qfrc_applied[0] = pushed + self._rail_force(state[0], np.sin)
+            mujoco.mj_forward(self.model, self.data)
+            for check in (mujoco.mj_checkPos, mujoco.mj_checkVel, mujoco.mj_checkAcc):
+                check(self.model, self.data)
+            require_stable(self.data)
+            return np.concatenate([self.data.qvel, self.data.qacc])
 
-        # Only a callback reaches every Runge-Kutta stage. It is global, so it is set for this step alone.
-        previous = mujoco.get_mjcb_passive()
-        mujoco.set_mjcb_passive(add_rail_force)
-        try:
-            super()._integrate()
-        finally:
-            mujoco.set_mjcb_passive(previous)
+        # Only a callback would reach the stages of MuJoCo's own RK4, and all threads share its callbacks.
+        pushed, timestep = self.data.qfrc_applied[0], self.model.opt.timestep
+        self.state = rk4(rate, self.state, timestep, None)
+        self.data.qfrc_applied[0] = pushed
+        self.data.time += timestep

@@ -1,7 +1,7 @@
 """Gymnasium envs that run on a `Model`."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -12,7 +12,7 @@ from numpy.typing import ArrayLike
 
 from eqlctl.arrays import Array, wrap
 from eqlctl.data.signals import Part, float32_bounds
-from eqlctl.errors import EqlctlError, listing, require_whole
+from eqlctl.errors import EqlctlError, listing, require_known, require_whole
 from eqlctl.model.model import DIVERGED, Model
 
 Rule = Callable[[Mapping[str, Any]], Any]
@@ -54,9 +54,11 @@ class _Machines:
         self._sent = np.zeros((math.floor(self._lag) + 2, count, len(model.inputs)))
         self.states, self._steps = np.zeros((count, len(model.states))), np.zeros(count, dtype=int)
 
-    def reset(self, rows: Array, rng: np.random.Generator, options: Mapping[str, Any] | None) -> None:
-        for row in np.flatnonzero(rows):
-            state = np.asarray(options["state"] if options and "state" in options else self._draw(rng), dtype=float)
+    def reset(self, rows: Array, rngs: Sequence[np.random.Generator], options: Mapping[str, Any] | None) -> None:
+        for row in np.flatnonzero(rows).tolist():
+            state = np.asarray(
+                options["state"] if options and "state" in options else self._draw(rngs[row]), dtype=float
+            )
             if state.shape != self.states.shape[1:] or not np.isfinite(state).all():
                 raise EqlctlError(f"a start is one finite number for each of {listing(self.model.states)}")
             self.states[row] = self._tidy(state)
@@ -134,7 +136,9 @@ class ModelEnv(gym.Env):
         start: Start | None = None,
         terminated: Rule | None = None,
         max_steps: int | None = None,
+        render_mode: None = None,
     ) -> None:
+        require_known([render_mode] if render_mode else [], [], "render mode")
         self._machines = _Machines(model, 1, reward, start, terminated, max_steps)
         self.model, self.dt = model, model.dt
         self.observation_space, self.action_space = self._machines.observation_space, self._machines.action_space
@@ -146,7 +150,7 @@ class ModelEnv(gym.Env):
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
         super().reset(seed=seed)
-        self._machines.reset(np.array([True]), self.np_random, options)
+        self._machines.reset(np.array([True]), [self.np_random], options)
         return self._machines.observe(_only), {}
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict]:
@@ -168,23 +172,37 @@ class ModelVectorEnv(VectorEnv):
         start: Start | None = None,
         terminated: Rule | None = None,
         max_steps: int | None = None,
+        render_mode: None = None,
     ) -> None:
+        require_known([render_mode] if render_mode else [], [], "render mode")
         self._machines = _Machines(model, num_envs, reward, start, terminated, max_steps)
         self.num_envs, self._ended = num_envs, np.zeros(num_envs, dtype=bool)
+        self._rngs = np.random.default_rng().spawn(num_envs)
         self.single_observation_space = self._machines.observation_space
         self.single_action_space = self._machines.action_space
         self.observation_space = batch_space(self.single_observation_space, num_envs)
         self.action_space = batch_space(self.single_action_space, num_envs)
 
-    def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Any, dict]:
-        super().reset(seed=seed)
-        self._ended[:] = False
-        self._machines.reset(~self._ended, self.np_random, options)
+    def reset(
+        self, *, seed: int | Sequence[int | None] | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict]:
+        """One seed gives copy k the seed + k. `options["reset_mask"]` picks the copies to reset."""
+        if isinstance(seed, int | np.integer):
+            super().reset(seed=int(seed))
+            seed = range(seed, seed + self.num_envs)
+        seeds = [None] * self.num_envs if seed is None else seed
+        mask = np.array((options or {}).get("reset_mask", [True] * self.num_envs))
+        if len(seeds) != self.num_envs or mask.shape != (self.num_envs,) or mask.dtype != bool:
+            raise EqlctlError(f"a list of seeds and a reset_mask of booleans each need {self.num_envs} entries")
+        for row in (each for each in np.flatnonzero(mask).tolist() if seeds[each] is not None):
+            self._rngs[row] = np.random.default_rng(seeds[row])
+        self._ended[mask] = False
+        self._machines.reset(mask, self._rngs, options)
         return self._machines.observe(_all), {}
 
     def step(self, actions: Any) -> tuple[Any, Array, Array, Array, dict]:
         going = ~self._ended
         rewards, terminated, truncated, diverged = (each * going for each in self._machines.step(actions, _all))
-        self._machines.reset(self._ended, self.np_random, None)
+        self._machines.reset(self._ended, self._rngs, None)
         self._ended = terminated | truncated
         return self._machines.observe(_all), rewards, terminated, truncated, {"diverged": diverged, "_diverged": going}

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from eqlctl.arrays import Array, wrap
+from eqlctl.data.wrappers import require_stable
 from eqlctl.envs.drawing import View, draw
 from eqlctl.errors import EqlctlError, listing, require_known, require_positive
 
@@ -64,6 +65,7 @@ class Plant(gym.Env[Array, Array], ABC):
             for name, value in {**values, "timestep": timestep}.items()
         }
         self.model = mujoco.MjModel.from_xml_string(template.substitute(numbers))
+        self.model.opt.disableflags |= mujoco.mjtDisableBit.mjDSBL_AUTORESET
         self.data = mujoco.MjData(self.model)
         self.dt, self.render_mode = dt, render_mode
         self.metadata = {**self.metadata, "render_fps": round(1 / dt)}
@@ -120,9 +122,8 @@ class Plant(gym.Env[Array, Array], ABC):
             self._pending.append(inputs)
             self.data.ctrl[:] = self._pending.popleft()
             self._integrate()
+            require_stable(self.data)
             at_stop |= self.data.nl > 0
-        if self.data.warning[mujoco.mjtWarning.mjWARN_BADQACC].number:
-            raise EqlctlError("the MuJoCo simulation diverged; use a smaller timestep")
         observation, info = self._observe(at_stop)
         misses = [info["state"][self.observes.index(name)] - self.target[name] for name in self.angles]
         return observation, float(np.mean(np.cos(misses))), False, False, info

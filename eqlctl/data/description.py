@@ -7,24 +7,23 @@ import gymnasium as gym
 import numpy as np
 
 from eqlctl.data.signals import Part, Sensors, Signals, as_names
-from eqlctl.errors import EqlctlError, require_known, require_positive
+from eqlctl.data.wrappers import Tap, is_unchanged
+from eqlctl.errors import EqlctlError, require_known
 
 MAX_ENTRIES = 10_000
 
 
-def step_of(env: gym.Env, dt: float | None) -> float:
-    """Seconds per step: `dt` if given, or else the env's own."""
-    dt = getattr(env.unwrapped, "dt", None) if dt is None else dt
-    if dt is None:
-        raise EqlctlError("the env has no `dt`; give the seconds per step as dt=... (or --dt)")
-    require_positive(dt=dt)
-    return float(dt)
-
-
 def describe(
-    env: gym.Env, observes: Sequence[str | None] | None, angles: Sequence[str], action_values: Sequence[float] | None
+    env: gym.Env,
+    observes: Sequence[str | None] | None,
+    angles: Sequence[str],
+    action_values: Sequence[float] | None,
+    tap: Tap | None = None,
 ) -> Signals:
-    """Where neither the user nor the env names the entries, `observes` is None and each is a state."""
+    """Where neither the user nor the env names the entries, `observes` is None and each is a state.
+
+    With a `tap` that has run, the env's own names are kept only for the signals that its wrappers left unchanged.
+    """
     space = env.observation_space
     spaces: Any = space.items() if isinstance(space, gym.spaces.Dict) else [(None, space)]
     if not all(isinstance(each, gym.spaces.Box) for _, each in spaces):
@@ -33,7 +32,9 @@ def describe(
         raise EqlctlError(f"an observation of {entries} entries is beyond the limit of {MAX_ENTRIES}")
     parts, angles = tuple(_part(box, key) for key, box in spaces), as_names(angles)
     if observes is None and hasattr(env.unwrapped, "observes") and space == env.unwrapped.observation_space:
-        observes, angles = env.unwrapped.observes, angles or getattr(env.unwrapped, "angles", ())
+        observes, own_angles = env.unwrapped.observes, getattr(env.unwrapped, "angles", ())
+        observes = _labels_that_hold(tap, as_names(observes), own_angles, parts) if tap and tap.inner else observes
+        angles = angles or tuple(name for name in own_angles if name in Sensors(as_names(observes)).states)
     sensors = Sensors(_default_names(parts) if observes is None else as_names(observes))
     if len(sensors.observes) != entries:
         raise EqlctlError(f"observes names {len(sensors.observes)} entries, but the env gives {entries}")
@@ -41,7 +42,7 @@ def describe(
     actions = _actions(env.action_space, action_values)
     return Signals(
         states=sensors.states,
-        inputs=_input_names(env, len(actions["input_bounds"]), sensors.states),
+        inputs=_input_names(env, len(actions["input_bounds"]), sensors.states, tap),
         angles=tuple(name for name in sensors.states if name in (*angles, *sensors.angles)),
         observes=None if observes is None else sensors.observes,
         observation_space=parts,
@@ -87,9 +88,28 @@ def _default_names(parts: Sequence[Part]) -> list[str]:
     ]
 
 
-def _input_names(env: gym.Env, count: int, states: Sequence[str]) -> tuple[str, ...]:
-    own = getattr(env.unwrapped, "input_names", ())
-    if len(own) == count:
-        return tuple(own)
+def _labels_that_hold(
+    tap: Tap, labels: Sequence[str | None], angles: Sequence[str], parts: Sequence[Part]
+) -> list[str | None]:
+    inner, outer = (
+        np.array([gym.spaces.flatten(tap.env.observation_space, observation) for _, observation in steps]).T
+        for steps in (tap.inner, tap.outer)
+    )
+    found = list(labels)
+    for name, entries in Sensors(labels).entries.items():
+        if not all(is_unchanged(inner[i], outer[i], name in angles and kind == "value") for kind, i in entries.items()):
+            for index in entries.values():
+                found[index] = _default_names(parts)[index]
+    return found
+
+
+def _input_names(env: gym.Env, count: int, states: Sequence[str], tap: Tap | None) -> tuple[str, ...]:
     stem = "action" if any(name.rstrip("0123456789") == "u" for name in states) else "u"
-    return (stem,) if count == 1 else tuple(f"{stem}{index + 1}" for index in range(count))
+    plain = (stem,) if count == 1 else tuple(f"{stem}{index + 1}" for index in range(count))
+    own = tuple(getattr(env.unwrapped, "input_names", ()))
+    if len(own) != count:
+        return plain
+    if not (tap and tap.inner) or isinstance(env.action_space, gym.spaces.Discrete):
+        return own
+    inner, outer = (np.array([np.ravel(action) for action, _ in steps]).T for steps in (tap.inner, tap.outer))
+    return tuple(name if is_unchanged(*pair) else other for name, other, *pair in zip(own, plain, outer, inner))

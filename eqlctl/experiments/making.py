@@ -7,7 +7,8 @@ from typing import Any
 
 import gymnasium as gym
 
-from eqlctl.data.description import describe, step_of
+from eqlctl.data.description import describe
+from eqlctl.data.wrappers import step_of
 from eqlctl.errors import EqlctlError, listing
 from eqlctl.model.model import Model
 
@@ -53,4 +54,6 @@ def fitted_to(
     if len(theirs.states) < len(own.states):  # the controller is then told what is observed
         theirs = theirs.replace(states=own.states, observes=None, observation_space=())
     signals = theirs.replace(inputs=inputs, angles=own.angles, input_bounds=bounds)
-    return replace(model, signals=signals, dt=dt or (model.dt if own.observation_space else step_of(env, None)))
+    if dt is None and own.observation_space and getattr(env.unwrapped, "dt", None) is None:
+        dt = model.dt
+    return replace(model, signals=signals, dt=step_of(env, signals, dt))

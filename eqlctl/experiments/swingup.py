@@ -79,6 +79,7 @@ def swing_up(job: SwingUp, out: Path | None = None) -> Result:
         signals = trials[0].signals
         # A rail's limits hold whatever the user calls its entries and whatever else they limit.
         own: dict[str, Any] = dict(zip(getattr(plant, "observes", ()), signals.sensors.observes))
+        own = {name: label for name, label in own.items() if job.observes or name == label}
         goal, rails = (
             {own[name]: value for name, value in getattr(plant, part, {}).items() if own.get(name)}
             if isinstance(plant, Plant)

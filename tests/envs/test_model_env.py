@@ -66,3 +66,14 @@ def test_divergence_truncates_with_a_finite_observation():
     env.reset()
     observation, _, _, truncated, info = env.step(np.float32([0]))
     assert truncated and info["diverged"] and np.isfinite(observation).all()
+
+
+def test_vector_env_takes_seeds_and_a_mask_as_gymnasium_does(model):
+    batch, single = eqlctl.ModelVectorEnv(model, 3), eqlctl.ModelEnv(model, render_mode=None)
+    starts = np.array([single.reset(seed=seed)[0] for seed in (4, 5, 6)])
+    np.testing.assert_array_equal(batch.reset(seed=4)[0], starts)
+    np.testing.assert_array_equal(batch.reset(seed=[6, 5, 4])[0], starts[::-1])
+    masked = batch.reset(seed=5, options={"reset_mask": np.array([True, False, False])})[0]
+    np.testing.assert_array_equal(masked, starts[[1, 1, 0]])
+    with pytest.raises(eqlctl.EqlctlError, match="3 entries"):
+        batch.reset(seed=[1, 2])

@@ -1,5 +1,7 @@
 """One contract for every plant."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import gymnasium as gym
 import measures
 import mujoco
@@ -7,6 +9,7 @@ import numpy as np
 import pytest
 from gymnasium.utils.env_checker import check_env
 
+import eqlctl
 from eqlctl import EqlctlError
 
 IDS = [name for name in gym.registry if name.startswith("eqlctl/")]
@@ -81,3 +84,25 @@ def test_nan_action_is_refused(env):
     env.reset(seed=0)
     with pytest.raises(EqlctlError, match="finite"):
         env.unwrapped.step(np.float32([np.nan]))
+
+
+@pytest.mark.parametrize("arguments", [{}, {"spring": 1.0}])
+@pytest.mark.parametrize("state", [[1e12, 3, 0, 0], [0, 3, 1e12, 0], [0, 3, 0, 1e9]])
+def test_runaway_is_an_error_and_no_jump_to_upright(arguments, state, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # MuJoCo writes a log
+    env = gym.make("eqlctl/CartPendulum-v0", **arguments).unwrapped
+    env.reset(options={"state": state})
+    for _ in range(2):
+        with pytest.raises(EqlctlError, match="diverged"):
+            env.step([0.0])
+    assert env.state.any()
+    env.reset()
+    env.step([0.0])
+
+
+def test_envs_in_threads_are_independent():
+    def run(spring):
+        return eqlctl.collect(gym.make("eqlctl/CartPendulum-v0", spring=spring), trials=1, seconds=3)[0].states
+
+    with ThreadPoolExecutor(3) as pool:
+        np.testing.assert_array_equal(list(pool.map(run, [0, 1, 5])), list(map(run, [0, 1, 5])))

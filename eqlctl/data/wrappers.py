@@ -1,0 +1,115 @@
+"""What an env's wrappers do to its step, its observations and its actions, found by watching them pass."""
+
+from copy import deepcopy
+from types import TracebackType
+from typing import Any, Self
+
+import gymnasium as gym
+import mujoco
+import numpy as np
+
+from eqlctl.arrays import Array, wrap
+from eqlctl.data.signals import Signals, float32_bounds
+from eqlctl.errors import EqlctlError, require_positive
+
+MOST_COMPARED = 2000  # steps
+MOST_LAG = 10  # steps by which a wrapper may hold a signal back
+SAME, SURE = 0.02, 4.0  # of a signal's deviation, and standard errors: a smaller bias keeps its meaning
+_RUNAWAYS = (mujoco.mjtWarning.mjWARN_BADQPOS, mujoco.mjtWarning.mjWARN_BADQVEL, mujoco.mjtWarning.mjWARN_BADQACC)
+
+
+def require_sound_wrappers(env: gym.Env) -> None:
+    while isinstance(env, gym.Wrapper):
+        if isinstance(env, gym.wrappers.MaxAndSkipObservation):
+            raise EqlctlError(
+                "MaxAndSkipObservation mixes the states of two steps; to skip steps, use RepeatAction in its place"
+            )
+        if isinstance(env, gym.wrappers.NormalizeObservation) and env.update_running_mean:
+            raise EqlctlError(
+                "NormalizeObservation changes its scale as it goes; remove it, or set update_running_mean = False"
+            )
+        env = env.env
+
+
+def require_stable(data: Any) -> None:
+    """MuJoCo does not raise when it diverges: it counts a warning, and by default resets the state."""
+    if isinstance(data, mujoco.MjData) and any(data.warning[kind].number for kind in _RUNAWAYS):
+        raise EqlctlError("the MuJoCo simulation diverged; use a smaller timestep")
+
+
+class Tap:
+    """Steps an env, and within `with` records what reaches the innermost one.
+
+    Attributes:
+        dt: seconds per step of the whole env. Unless it was given, it is only right after the first step.
+        inner, outer: (action, observation) of the first whole steps, as the innermost env and the caller see them.
+    """
+
+    def __init__(self, env: gym.Env, dt: float | None) -> None:
+        require_sound_wrappers(env)
+        own: Any = getattr(env.unwrapped, "dt", None) if dt is None else dt
+        if own is None:
+            raise EqlctlError("the env has no `dt`; give the seconds per step as dt=... (or --dt)")
+        require_positive(dt=own)
+        self.env, self.dt, self._is_given = env, float(own), dt is not None
+        self.inner: list[tuple[Any, Any]] = []
+        self.outer: list[tuple[Any, Any]] = []
+        self._passed: list[tuple[Any, Any]] = []
+        self._repeats = 0
+
+    def __enter__(self) -> Self:
+        core = self.env.unwrapped
+        self._own, step = vars(core).get("step"), core.step
+
+        def recorded(action: Any) -> Any:
+            result = step(action)
+            self._passed.append(deepcopy((action, result[0])))
+            require_stable(getattr(core, "data", None))
+            return result
+
+        vars(core)["step"] = recorded
+        return self
+
+    def __exit__(self, *_: type[BaseException] | BaseException | TracebackType | None) -> None:
+        attributes = vars(self.env.unwrapped)
+        del attributes["step"]
+        attributes |= {"step": self._own} if self._own else {}
+
+    def step(self, action: Any) -> tuple[Any, bool, bool]:
+        """The observation, whether the episode has ended, and whether that cut the step short."""
+        self._passed.clear()
+        observation, _, terminated, truncated, _ = self.env.step(action)
+        repeats, has_ended = max(1, len(self._passed)), bool(terminated or truncated)
+        if not self._repeats:
+            self._repeats, self.dt = repeats, self.dt * (1 if self._is_given else repeats)
+        if repeats > self._repeats or (repeats < self._repeats and not has_ended):
+            raise EqlctlError(
+                f"a wrapper took {self._repeats} inner steps and then {repeats}; each step must be as long"
+            )
+        if repeats == self._repeats and self._passed and len(self.inner) < MOST_COMPARED:
+            self.inner.append(self._passed[-1])
+            self.outer.append(deepcopy((action, observation)))
+        return observation, has_ended, repeats < self._repeats
+
+
+def is_unchanged(inner: Array, outer: Array, is_angle: bool = False) -> bool:
+    """Whether a signal (n,) kept its zero and its scale on the way through, though it may be noisy or late."""
+    fits = []
+    for lag in range(min(MOST_LAG, len(inner) // 2) + 1):
+        before = inner[: len(inner) - lag].astype(float)
+        change = wrap(outer[lag:] - before) if is_angle else outer[lag:] - before
+        design = np.column_stack([np.ones_like(before), before])
+        bias = design @ np.linalg.lstsq(design, change)[0]
+        fits.append((np.std(change - bias), np.sqrt(np.mean(bias**2)), np.median(np.abs(change))))
+    scatter, bias, usual = min(fits)
+    return bool(not usual or bias <= SAME * inner.std() + SURE * scatter / np.sqrt(len(inner)))
+
+
+def step_of(env: gym.Env, signals: Signals, dt: float | None) -> float:
+    """Seconds per step. Unless they are given, this resets the env and takes one step with a neutral input."""
+    with Tap(env, dt) as tap:
+        if dt is None:
+            low, high = np.transpose(signals.input_bounds)
+            env.reset()
+            tap.step(signals.action(np.clip(0, low, high), float32_bounds(low, high)))
+    return tap.dt
