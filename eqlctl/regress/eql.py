@@ -30,10 +30,11 @@ class EQLRegressor(SymbolicRegressor):
     def _learn(
         self, data: Split, names: Sequence[str], outputs: Sequence[str], rng: np.random.Generator
     ) -> list[Equation]:
-        if not self.depths or not set(self.depths) <= {1, 2, 3}:
+        depths = np.ravel(self.depths).tolist()
+        if not depths or not all(isinstance(depth, int) and 1 <= depth <= 3 for depth in depths):
             raise EqlctlError(f"depths must be some of 1, 2 and 3, not {self.depths!r}")
         if not self.refine:
-            return written(data, *network_alone(data, self.depths, self.budget, rng), names, outputs)
+            return written(data, *network_alone(data, depths, self.budget, rng), names, outputs)
         # A budget too small for one whole round shortens that round.
         proposer = EQL(training=min(1.0, EQL().rounds(is_dynamics=False) * self.budget))
         regression = Regression(data, proposer, self.budget, rng)

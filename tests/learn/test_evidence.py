@@ -11,7 +11,7 @@ import plants
 import pytest
 import scale
 import verdicts
-from systems import PENDULUM_RATE, as_trial, pendulum, pendulum_log
+from systems import PENDULUM_RATE, as_trial, pendulum, pendulum_log, read_pendulum
 
 import eqlctl
 from eqlctl.learn.expression import Slot, times, variable
@@ -258,3 +258,13 @@ def test_a_long_series_is_no_evidence_of_a_map():
 def test_noise_is_not_claimed_for_constants_that_are_barely_known():
     result = verdicts.audit("Brusselator", "dithered", 200, 0.03, seed=1113)
     assert result["verdict"] == "approximate" and "cannot tell these constants" in result["model"]
+
+
+@pytest.mark.parametrize("noise", [0, 0.02])
+@pytest.mark.parametrize(("rows", "bad"), [([100], -9999), ([100], 9), ([100, 101], -30), ([0], 50), ([398], 4)])
+def test_bounds_come_only_from_believed_steps(rows, bad, noise):
+    log = pendulum_log(400)
+    log[:, 1:3] += np.random.default_rng(0).normal(0, noise, (400, 2))
+    log[rows, 3] = bad
+    model = eqlctl.identify(read_pendulum(dict(zip(["t", "theta", "omega", "u"], log.T))))
+    np.testing.assert_allclose(model.signals.input_bounds, [(-2, 2)], atol=0.05)

@@ -84,3 +84,12 @@ def test_lstm_finds_a_frequency_among_several_variables():
 def test_bad_setting_is_named(settings):
     with pytest.raises(EqlctlError, match=next(iter(settings))):
         EQLRegressor(**settings).fit([[0.0], [1.0]], [0.0, 1.0])
+
+
+def test_depths_may_be_an_array():
+    x = np.random.default_rng(0).uniform(-1, 1, (200, 1))
+    fits = [
+        EQLRegressor(depths=depths, budget=0.1, random_state=0).fit(x, 2 * x[:, 0])
+        for depths in ((1, 2), np.array([1, 2]))
+    ]
+    assert fits[0].sympy() == fits[1].sympy()

@@ -1,6 +1,7 @@
 """Envs that other people wrote."""
 
 import gymnasium as gym
+import mujoco
 import numpy as np
 import pytest
 import stock_envs
@@ -77,3 +78,37 @@ def test_what_cannot_be_inferred_is_asked_for():
         eqlctl.collect(OdeEnv(sense=lambda state: [np.cos(state[0]), np.sin(state[0])]))
     with pytest.raises(eqlctl.EqlctlError, match=r"3 actions stands for.*action_values="):
         eqlctl.collect(gym.make("Acrobot-v1"))
+
+
+class DampedHinge(gym.Env):
+    """ω' = 4u − 2ω − 19.62 sin θ in MuJoCo, read from sensors that lag by one inner step."""
+
+    dt = 0.02
+    action_space = gym.spaces.Box(-3, 3, (1,))
+    observation_space = gym.spaces.Box(-np.inf, np.inf, (2,), np.float64)
+
+    def __init__(self, integrator):
+        self.model = mujoco.MjModel.from_xml_string(
+            f"""<mujoco><option timestep="0.005" integrator="{integrator}"/><worldbody><body>
+            <joint name="j" axis="0 1 0" damping="0.5"/><inertial pos="0 0 -0.5" mass="1" diaginertia="1e-9 1e-9 1e-9"/>
+            </body></worldbody><actuator><motor joint="j"/></actuator>
+            <sensor><jointpos joint="j"/><jointvel joint="j"/></sensor></mujoco>"""
+        )
+
+    def reset(self, *, seed=None, options=None):
+        self.data = mujoco.MjData(self.model)
+        return self.data.sensordata.copy(), {}
+
+    def step(self, action):
+        self.data.ctrl[:] = action
+        mujoco.mj_step(self.model, self.data, 4)
+        return self.data.sensordata.copy(), 0.0, False, False, {}
+
+
+@pytest.mark.parametrize("integrator", ["RK4", "Euler", "implicitfast"])
+def test_mujocos_constants_are_physical_or_the_note_says_by_how_much_they_are_not(integrator):
+    model = eqlctl.identify(eqlctl.collect(DampedHinge(integrator), observes=["a", "w"], angles=["a"]))
+    notes, shrink = " ".join(model.record.notes), 1 if integrator == "RK4" else 1.01
+    eqlctl.testing.assert_equations(model, {"w": f"(4*u - 2*w - 19.62*sin(a))/{shrink}"}, rtol=1e-4)
+    assert model.delay == pytest.approx(0.005) and "Left out" not in notes
+    assert ("step rule" in notes and "1.0% larger" in notes) == (shrink > 1)

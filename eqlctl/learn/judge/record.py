@@ -8,8 +8,11 @@ import numpy as np
 from eqlctl.data.trial import MAX_DELAY_STEPS
 from eqlctl.learn.expression.forms import QUOTIENT
 from eqlctl.learn.fit.problem import ROUNDING
+from eqlctl.learn.judge.rivals import EXACT
 from eqlctl.learn.judge.verdict import Judgement
 from eqlctl.learn.judge.writing import constants_of, factor_origins, form_of, front_of
+from eqlctl.learn.prepare.bounds import believed_bounds
+from eqlctl.learn.prepare.transitions import Transitions
 from eqlctl.learn.search.candidates import Candidates
 from eqlctl.model.estimates import Estimates
 from eqlctl.model.form import Form
@@ -88,14 +91,15 @@ def _model(
             each.replace(value=estimates.values[each.name], standard_error=error)
             for each, error in zip(constants, estimates.errors.values())
         ),
-        notes=tuple(_notes(judgement)),
+        notes=(*_notes(judgement), *_step_rule_notes(unseeing, data)),
         smooth_inputs=data.is_smooth,
         confounded=judgement.confounded,
         **provenance,
     )
     stepping = stepping.replace(substeps=-(-stepping.substeps // data.stride))
     delay = min(float(f"{data.delay:.6g}"), MAX_DELAY_STEPS * data.logged_dt)
-    return Model(data.signals, form, estimates, data.logged_dt, stepping, delay, record)
+    signals = data.signals.replace(input_bounds=believed_bounds(data, dataset.logged_bounds, judgement.believed))
+    return Model(signals, form, estimates, data.logged_dt, stepping, delay, record)
 
 
 def _notes(judgement: Judgement) -> list[str]:
@@ -121,3 +125,21 @@ def _notes(judgement: Judgement) -> list[str]:
     if budget.is_late:
         notes.append("The search was cut short by max_seconds; this is the best model found by then.")
     return [*notes, *judgement.notes]
+
+
+def _step_rule_notes(model: Model, data: Transitions) -> list[str]:
+    """Taking damping d implicitly over a step h divides every constant by 1 + h·d. No data can show whether it was."""
+    if model.stepping.rule != "semi-implicit":
+        return []
+    x, u, step = data.states[:-1][data.valid], data.acting[data.valid], data.dt / model.stepping.substeps
+    nudges = np.diag(EXACT * data.spread + 1e-300)
+    shares = [
+        step * np.median((model.derivative(x, u) - model.derivative(x + nudges[rate], u))[:, rate]) / nudges[rate, rate]
+        for rate, _ in model.rates.values()
+    ]
+    if not EXACT < max(shares, default=0) < 1:
+        return []
+    return [
+        "The constants are those of the simulator's step rule. If it takes damping implicitly, as MuJoCo's Euler and "
+        f"implicitfast do, the physical ones are about {max(shares) / (1 - max(shares)):.1%} larger."
+    ]

@@ -31,13 +31,17 @@ START_STEPS = 3
 
 
 class Judgement(NamedTuple):
-    """`fit` has the terms of `trained`, with their constants fitted to the held-out blocks too."""
+    """`fit` has the terms of `trained`, with their constants fitted to the held-out blocks too.
+
+    `believed` is a mask of the steps that no check has faulted.
+    """
 
     trained: Fit
     fit: Fit
     covariance: Array
     verdict: Verdict
     ranges: dict[str, tuple[float, float]]
+    believed: Array
     confounded: tuple[str, ...]
     notes: list[str]
 
@@ -47,7 +51,8 @@ def judge(chosen: Fit, others: Sequence[Fit]) -> Judgement:
     final, tested = _on_all_data(chosen), _on_held_out(chosen)
     dataset, data = final.problem.dataset, final.problem.dataset.data
     is_white = tested is not None and is_explained(tested) and is_explained(final)
-    points = np.hstack([data.states[:-1], data.acting])[_reproduced(final) if is_white else dataset.usable].T
+    believed = _reproduced(final) if is_white else dataset.usable
+    points = np.hstack([data.states[:-1], data.acting])[believed].T
     ranges = {
         name: _covered(values, name in data.signals.angles) for name, values in zip(data.signals.variables, points)
     }
@@ -61,7 +66,7 @@ def judge(chosen: Fit, others: Sequence[Fit]) -> Judgement:
         verdict = "poor"
     confounded = tuple(data.signals.variables[each.column] for each in followers)
     covariance = widening**2 * final.covariance + delay_covariance(final)
-    return Judgement(chosen, final, covariance, verdict, ranges, confounded, notes)
+    return Judgement(chosen, final, covariance, verdict, ranges, believed, confounded, notes)
 
 
 def _doubts(final: Fit, others: Sequence[Fit], ranges: dict[str, tuple[float, float]]) -> tuple[list[str], float]:

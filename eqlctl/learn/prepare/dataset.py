@@ -12,6 +12,7 @@ from eqlctl.data.trial import MAX_DELAY_STEPS, Trial, may_be_smooth
 from eqlctl.errors import EqlctlError, listing
 from eqlctl.learn.expression import Vocabulary
 from eqlctl.learn.expression.prior import Prior
+from eqlctl.learn.prepare.bounds import logged_bounds
 from eqlctl.learn.prepare.delay import guess_delay
 from eqlctl.learn.prepare.excitation import Follower, followers
 from eqlctl.learn.prepare.kinematics import Motion, Pair, find_pairs, motion_of
@@ -38,6 +39,7 @@ class Dataset:
     """Attributes:
     scale: the plant's time scale, in seconds. noise: (states,) that of each sensor, in `data`.
     stairs: (states,) the resolution of each sensor that is logged faster than its reading changes, or else 0.
+    logged_bounds: (inputs, 2) a mask of the bounds that are only the extremes of a log.
     stops: a mask of the steps near each end stop. missed: one of those left out for their residual alone.
     reserved: one of the blocks that choose no term. It stays as it is when the data is read anew.
     """
@@ -51,6 +53,7 @@ class Dataset:
     vocabulary: Vocabulary
     followers: tuple[Follower, ...]
     may_be_smooth: bool
+    logged_bounds: Array
     stops: dict[str, Array]
     missed: Array
     reserved: Array
@@ -162,7 +165,19 @@ def prepare(trials: list[Trial], delay: float | None = None) -> Dataset:
     is_smooth = not data.signals.observation_space and data.usual_length > FOLDS and may_be_smooth(trials)
     masks = np.zeros_like(data.valid), data.valid
     dataset = Dataset(
-        data, scale, noise, stairs, pairs, motion, vocabulary, following, is_smooth, {}, *masks, tuple(notes)
+        data,
+        scale,
+        noise,
+        stairs,
+        pairs,
+        motion,
+        vocabulary,
+        following,
+        is_smooth,
+        logged_bounds(trials),
+        {},
+        *masks,
+        tuple(notes),
     )
     if delay is None and dataset.has_inputs:
         delay = guess_delay(data, dataset.learned, vocabulary, max(dataset.widths[state] for state in dataset.learned))

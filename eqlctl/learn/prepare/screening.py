@@ -65,20 +65,26 @@ def _clipped(data: Transitions, state: int, values: Array) -> Array:
 
 def _without_input_spikes(data: Transitions, notes: list[str]) -> Transitions:
     """An input far outside its usual range is a pulse if some state then jumps, and otherwise a bad cell."""
-    values, is_known, bounds = data.inputs.values.copy(), data.inputs.is_known.copy(), list(data.signals.input_bounds)
+    values, is_known = data.inputs.values.copy(), data.inputs.is_known.copy()
     speeds = np.abs(data.quotients) * data.valid[:, None]
     jumps = (speeds / (np.quantile(speeds[data.valid], USUAL, axis=0) + 1e-300)).max(axis=1)
     responses = maximum_filter1d(jumps, MAX_DELAY_STEPS + 1, origin=-(MAX_DELAY_STEPS // 2))
-    for column, (name, logged) in enumerate(zip(data.signals.inputs, values.T)):
-        low, high = np.quantile(logged[is_known], [1 - USUAL, USUAL], method="nearest")
-        excess = np.maximum(low - logged, logged - high) / (high - low or abs(high) or np.inf)
-        is_spike = (excess > SPIKE) & (responses < np.sqrt(excess.clip(0)))
-        for start, stop in stretches(is_spike):  # a bad cell comes and goes at once
-            beside = np.append(excess[start - 1 : start], excess[stop : stop + 1])
-            is_spike[start:stop] = beside.max(initial=0) < SPIKE / 2
+    for name, logged in zip(data.signals.inputs, values.T):
+        excess = lone_excess(logged, is_known, SPIKE)
+        is_spike = responses < np.sqrt(excess)
         if count := int((is_spike & data.inputs.is_known).sum()):
             worst = logged[np.argmax(excess * is_spike)]
             notes.append(f"Left out {count} steps at which {name} had a spike, such as {worst:g}, that moved nothing.")
             logged[is_spike], is_known = np.median(logged), is_known & ~is_spike
-            bounds[column] = (max(bounds[column][0], logged.min()), min(bounds[column][1], logged.max()))
-    return replace(data, signals=data.signals.replace(input_bounds=bounds), inputs=Inputs(data.time, values, is_known))
+    return replace(data, inputs=Inputs(data.time, values, is_known))
+
+
+def lone_excess(values: Array, is_known: Array, least: float) -> Array:
+    """By how many of its usual ranges each value lies outside them, if by over `least` and at once; else 0."""
+    low, high = np.quantile(values[is_known], [1 - USUAL, USUAL], method="nearest")
+    excess = np.maximum(low - values, values - high) / (high - low or abs(high) or np.inf)
+    lone = np.zeros(len(values))
+    for start, stop in stretches(excess > least):
+        if np.append(excess[start - 1 : start], excess[stop : stop + 1]).max(initial=0) < least / 2:
+            lone[start:stop] = excess[start:stop]
+    return lone
