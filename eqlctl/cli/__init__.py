@@ -2,6 +2,7 @@
 
 import logging
 import sys
+import warnings
 from collections.abc import Sequence
 
 import typer
@@ -9,7 +10,7 @@ import typer
 from eqlctl.cli.env_commands import collect, control, swingup
 from eqlctl.cli.file_commands import check, export, fit
 from eqlctl.cli.sweep_command import sweep
-from eqlctl.errors import EqlctlError
+from eqlctl.errors import EqlctlError, EqlctlWarning
 
 app = typer.Typer(
     help="Learn a machine's equations of motion from seconds of data, and control it with them.",
@@ -29,7 +30,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     log.addHandler(progress)
     log.setLevel(logging.INFO)
     try:
-        app(arguments, prog_name="eqlctl")
+        with warnings.catch_warnings(action="default", category=EqlctlWarning):
+            warnings.showwarning = lambda message, *_, **__: print(f"warning: {message}", file=sys.stderr)
+            app(arguments, prog_name="eqlctl")
     except EqlctlError as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2)

@@ -16,8 +16,13 @@ from eqlctl.files import write_bytes
 if TYPE_CHECKING:
     from eqlctl.data.trial import Trial
 
-Data = Annotated[list[Path], typer.Argument(help="CSV logs, or trials files that `collect` wrote.")]
+Data = Annotated[
+    list[Path], typer.Argument(help="Logs (text, .xlsx, .parquet or .mat), or trials files that `collect` wrote.")
+]
 Time = Annotated[str | None, typer.Option(metavar="COLUMN", help="The logs' time column.")]
+TimeUnit = Annotated[
+    str | None, typer.Option(metavar="UNIT", help="Its unit, where the logs do not tell: s, ms, us, ns, ...")
+]
 Degrees = Annotated[
     bool | None, typer.Option("--degrees/--radians", help="The angles' unit, where the logs do not tell.")
 ]
@@ -36,6 +41,7 @@ def fit(
     data: Data,
     out: Annotated[Path, typer.Option(help="The model file to write.")],
     time: Time = None,
+    time_unit: TimeUnit = None,
     states: Annotated[str | None, typer.Option(metavar="COLUMNS", help="The logs' state columns.")] = None,
     inputs: Annotated[str | None, typer.Option(metavar="COLUMNS", help="The logs' input columns.")] = None,
     angles: options.Angles = None,
@@ -51,9 +57,11 @@ def fit(
 
     report = report or out.parent / f"{out.stem}.report.html"
     options.require_apart([out, report], data)
-    if not time and (states or inputs or angles or order != 1 or degrees is not None):
+    if not time and (time_unit or states or inputs or angles or order != 1 or degrees is not None):
         raise EqlctlError("options that describe a log's columns need --time; a trials file describes itself")
-    trials = _read(data, time, options.names(states), options.names(inputs), options.names(angles), order, degrees)
+    trials = _read(
+        data, time, time_unit, options.names(states), options.names(inputs), options.names(angles), order, degrees
+    )
     model = eqlctl.identify(trials, method=method, seed=seed, max_seconds=max_seconds)
     print(model)
     model.save(out)
@@ -65,6 +73,7 @@ def check(
     model: options.ModelFile,
     data: Data,
     time: Time = None,
+    time_unit: TimeUnit = None,
     degrees: Degrees = None,
     horizon: Annotated[float | None, typer.Option(help="Seconds to predict ahead.")] = None,
     max_error: Annotated[
@@ -79,7 +88,7 @@ def check(
         degrees = True
     derived = loaded.signals.derived
     states = [name for name in loaded.states if name not in derived]
-    trials = _read(data, time, states, loaded.inputs, loaded.angles, 1 + bool(derived), degrees)
+    trials = _read(data, time, time_unit, states, loaded.inputs, loaded.angles, 1 + bool(derived), degrees)
     score = loaded.score(trials, horizon=horizon)
     print(
         *dict.fromkeys(note for trial in trials for note in trial.notes), f"Error {score.error:.3g}; {score}", sep="\n"
@@ -125,13 +134,18 @@ def export(
 def _read(
     paths: list[Path],
     time: str | None,
+    time_unit: str | None,
     states: Sequence[str],
     inputs: Sequence[str],
     angles: Sequence[str],
     order: int,
     degrees: bool | None,
 ) -> list["Trial"]:
-    saved = [path for path in paths if path.suffix.lower() == ".npz" or (zipfile.is_zipfile(path) and not time)]
+    saved = [
+        path
+        for path in paths
+        if path.suffix.lower() == ".npz" or (zipfile.is_zipfile(path) and not time and path.suffix.lower() != ".xlsx")
+    ]
     trials = [trial for path in saved for trial in eqlctl.load_trials(path)]
     if logs := [path for path in paths if path not in saved]:
         if not (time and states):
@@ -139,6 +153,13 @@ def _read(
                 f"{logs[0]} is not a trials file; to read it as a log, give {'--states' if time else '--time'}"
             )
         trials += eqlctl.read_logs(
-            logs, time=time, states=states, inputs=inputs, angles=angles, order=order, degrees=degrees
+            logs,
+            time=time,
+            states=states,
+            inputs=inputs,
+            angles=angles,
+            order=order,
+            degrees=degrees,
+            time_unit=time_unit,
         )
     return trials

@@ -55,7 +55,8 @@ def require_apart(outputs: list[Path], inputs: list[Path], kind: str = "") -> No
         if path.is_dir():
             raise EqlctlError(f"{path} is a folder; name a file to write")
         if path.resolve() in taken or (
-            path.suffix.lower() in {".csv", ".tsv", ".log", ".npz"} - {kind} and path.exists()
+            path.suffix.lower() in {".csv", ".tsv", ".log", ".npz", ".xlsx", ".parquet", ".mat"} - {kind}
+            and path.exists()
         ):
             raise EqlctlError(f"{path} would be overwritten; choose another output")
         taken.add(path.resolve())

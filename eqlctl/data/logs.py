@@ -1,28 +1,48 @@
-"""Trials from CSV logs."""
+"""Trials from logs."""
 
-import os
+import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
 from eqlctl.arrays import Array
-from eqlctl.data.cells import clock_seconds, in_seconds, is_clock, is_time_unit, to_numbers, unit_of
+from eqlctl.data import timescale
+from eqlctl.data.angles import counter_period, to_radians
+from eqlctl.data.cells import SECONDS_PER, as_text, to_numbers, unit_of
+from eqlctl.data.clock import clock_seconds, is_clock
 from eqlctl.data.rates import rate_of
 from eqlctl.data.runs import Run, unbroken_runs
 from eqlctl.data.signals import Signals, as_names
-from eqlctl.data.table import read_columns
+from eqlctl.data.sources import Columns, Source, as_sources, read_columns
 from eqlctl.data.trial import Trial
 from eqlctl.errors import EqlctlError, listing, require_known
-from eqlctl.files import PathLike
 
 _EMPTY = {"", "na", "n/a", "#n/a", "nan", "-nan", "null", "none", "-"}
-_DEGREES = {"deg", "degree", "degrees", "°"}
+FEW_WORDS, FEW_WORDS_SHARE = 5, 0.05  # a column with more is not one of numbers
+
+
+@dataclass
+class _Log:
+    """Attributes:
+    stamps: (n,) in the time column's own numbers. values: (n, states + inputs), NaN where a cell has none.
+    scale: seconds per such number, if known. units: what each column says of its unit.
+    tally: what was left out, by reason.
+    """
+
+    source: str
+    stamps: Array
+    values: Array
+    scale: float | None
+    units: dict[str, str]
+    tally: Counter[str]
+    runs: list[Run] = field(default_factory=list)
 
 
 def read_logs(
-    paths: PathLike | Iterable[PathLike],
+    paths: Source | Iterable[Source],
     *,
     time: str,
     states: Sequence[str],
@@ -30,22 +50,28 @@ def read_logs(
     angles: Sequence[str] = (),
     order: int = 1,
     degrees: bool | None = None,
+    time_unit: str | None = None,
 ) -> list[Trial]:
-    """One trial for each unbroken run in the files. What was left out, and why, is in each trial's `notes`.
+    """One trial for each unbroken run in the logs. What was converted or left out is in each trial's `notes`.
 
     Args:
-        time: the column of seconds, or of dates or times of day. A unit in its name, as in `time (ms)`, is obeyed.
+        paths: one log or several. Each is a text table, an .xlsx, .parquet or .mat file, a DataFrame, or a mapping
+            of arrays.
+        time: the column of numbers, dates, times of day or time spans.
         inputs: each row's input acts from that row on.
         angles: the states that are periodic.
         order: 2 if the states are positions alone; `<name>_dot` states then follow them.
         degrees: whether the angles are in degrees. By default their names and values tell. Trials are in radians.
+        time_unit: "s", "ms", "us", "ns", "min", "h" or "days", for times that are numbers. By default the column's
+            name tells, as in `time (ms)`, or a logged rate, or a date since 1970.
     """
-    files = [paths] if isinstance(paths, str | os.PathLike) else list(paths)
     states, inputs, angles = as_names(states), as_names(inputs), as_names(angles)
     if order not in (1, 2):
         raise EqlctlError(f"order must be 1 or 2, not {order!r}")
     if time in (*states, *inputs):
         raise EqlctlError(f"{time!r} cannot be both the time and a state or input")
+    if time_unit is not None and str(time_unit).lower() not in SECONDS_PER:
+        raise EqlctlError(f"unknown time unit {time_unit!r}; choose from s, ms, us, ns, min, h and days")
     require_known(angles, states, "angle")
     derived = tuple(f"{name}_dot" for name in states) if order == 2 else ()
     signals = Signals(
@@ -55,135 +81,131 @@ def read_logs(
         input_bounds=((0, 0),) * len(inputs),
         derived=derived,
     )
+    sources = as_sources(paths)
+    logs = [
+        _numbers(columns, time, time_unit)
+        for place, source in enumerate(sources, 1)
+        for columns in read_columns(source, [time, *states, *inputs], f"log {place}")
+    ]
+    if not logs:
+        raise EqlctlError("no logs were given")
 
-    runs, notes = [], []
-    units: dict[str, str] = {}
-    for path in files:
-        tally: Counter[str] = Counter()
-        found = [run for run in _read(path, time, states, inputs, angles, tally, units) if len(run.time) > order]
-        if not found:
-            raise EqlctlError(
-                f"{path} has no {order + 1} rows in a row with numbers for {listing([time, *states, *inputs])}"
-            )
-        runs += found
-        if left_out := ", ".join(f"{count} {reason}" for reason, count in tally.items() if count):
-            notes.append(f"{Path(path).name}: left out {left_out}.")
-    if not runs:
-        raise EqlctlError("no log files were given")
-    if not is_time_unit(units[time]) and (step := np.median(np.diff(runs[0].time))) >= 1:
-        notes.append(f"Read {time} as seconds, which makes a step {step:g} s. If it is not, put its unit in its name.")
-    if converted := _to_radians(runs, states, angles, degrees, units):
-        notes.append(f"Converted {listing(converted)} from degrees to radians.")
-    held = np.concatenate([run.inputs for run in runs])
-    signals = signals.replace(
-        logged_in_degrees=tuple(converted),
-        input_bounds=tuple(zip(held.min(axis=0).tolist(), held.max(axis=0).tolist())),
-    )
     is_angle = np.isin(states, angles)
+    notes = _unwrap_counters(logs, states, angles)
+    for log in logs:
+        log.runs = [run for run in _runs(log, is_angle) if len(run.time) > order]
+        if not log.runs:
+            wanted = listing([time, *states, *inputs])
+            raise EqlctlError(f"{log.source} has no {order + 1} rows in a row with numbers for {wanted}")
+        if left_out := ", ".join(f"{count} {reason}" for reason, count in log.tally.items() if count):
+            notes.append(f"{Path(log.source).name}: left out {left_out}.")
+    notes += _settle_time(logs, time, is_angle)
+    runs = [_in_seconds(run, log) for log in logs for run in log.runs]
+    converted, more = to_radians(runs, states, angles, degrees, logs[-1].units)
     return [
         Trial(
-            run.time - run.time[0],
+            run.time,
             _with_rates(run, is_angle) if derived else run.states,
             run.inputs,
-            signals,
-            tuple(notes),
+            signals.replace(
+                logged_in_degrees=converted,
+                input_bounds=np.column_stack([run.inputs.min(0), run.inputs.max(0)]).tolist(),
+            ),
+            (*notes, *more),
         )
         for run in runs
     ]
 
 
-def _read(
-    path: PathLike,
-    time: str,
-    states: Sequence[str],
-    inputs: Sequence[str],
-    angles: Sequence[str],
-    tally: Counter[str],
-    units: dict[str, str],
-) -> list[Run]:
-    """The file's runs. `tally` gets what was left out, and `units` what each column says of its unit."""
-    texts, short = read_columns(path, [time, *states, *inputs])
-    if short:
-        tally[f"rows with too few fields (first at line {short[0]})"] = len(short)
-    if texts[time].empty and not short:
-        raise EqlctlError(f"{path} has a header and no rows")
-    if texts[time].empty:
-        raise EqlctlError(f"{path}, line {short[0]}: too few fields, here and in every row below")
-    units |= {name: unit_of(name, cells) for name, cells in texts.items()}
-    has_clock = is_clock(texts[time])
-    numbers = to_numbers({name: cells for name, cells in texts.items() if name != time or not has_clock}, str(path))
-    stamps = (
-        clock_seconds(texts[time], str(path)) if has_clock else in_seconds(numbers[time], time, units[time], str(path))
-    )
-    timed = np.isfinite(stamps)
-    units[time] = "s" if has_clock else units[time]
-    for name, values in (numbers | {time: stamps}).items():
-        cells = texts[name][np.isnan(values) & (timed | (name == time))]
-        words = cells[~cells.str.strip().str.lower().isin(_EMPTY)]
-        if len(words) > max(5, 0.05 * len(values)) or (len(words) and not np.isfinite(values).any()):
+def _numbers(columns: Columns, time: str, time_unit: str | None) -> _Log:
+    source, cells, short = columns
+    if cells[time].empty:
+        where = (
+            f", line {short[0]}: too few fields, here and in every row below" if short else " has a header and no rows"
+        )
+        raise EqlctlError(source + where)
+    tally = Counter({f"rows with too few fields (first at line {short[0]})": len(short)} if short else {})
+    units, has_clock = {name: unit_of(name, column) for name, column in cells.items()}, is_clock(cells[time])
+    numbers = to_numbers({name: column for name, column in cells.items() if name != time or not has_clock}, source)
+    if has_clock:
+        numbers[time] = clock_seconds(cells[time], source)
+    timed = np.isfinite(numbers[time])
+    for name, values in numbers.items():
+        empty = as_text(cells[name][np.isnan(values) & (timed | (name == time))])
+        words = empty[~empty.str.lower().isin(_EMPTY)]
+        if len(words) > (max(FEW_WORDS, FEW_WORDS_SHARE * len(values)) if np.isfinite(values).any() else 0):
             raise EqlctlError(
-                f"{path}, line {words.index[0]}: {words.iloc[0][:40]!r} in column {name!r} is not a number"
+                f"{source}, line {words.index[0]}: {words.iloc[0][:40]!r} in column {name!r} is not a number"
             )
         if not np.isfinite(values).any():
-            raise EqlctlError(f"{path}: the column {name!r} is empty")
-        if len(cells):
-            tally[f"cells of {name} with no number (first at line {cells.index[0]})"] = len(cells)
-    if timed.sum() < 2:
+            raise EqlctlError(f"{source}: the column {name!r} is empty")
+        if len(empty):
+            tally[f"cells of {name} with no number (first at line {empty.index[0]})"] = len(empty)
+    scale = (
+        1.0
+        if has_clock
+        else SECONDS_PER[time_unit.lower()]
+        if time_unit
+        else timescale.stated_scale(time, units[time], source)
+    )
+    stamps = numbers.pop(time)
+    return _Log(source, stamps[timed], np.column_stack(list(numbers.values()))[timed], scale, units, tally)
+
+
+def _unwrap_counters(logs: list[_Log], states: Sequence[str], angles: Sequence[str]) -> list[str]:
+    """In place, and all logs as one, so that they share their zero."""
+    notes = []
+    for column, name in enumerate(states):
+        values = np.concatenate([log.values[:, column] for log in logs])
+        known = np.isfinite(values)
+        period = counter_period(values[known])
+        if period is None or (name in angles and period == 360):
+            continue
+        if name in angles:
+            raise EqlctlError(
+                f"the angle {name!r} holds counts that wrap at {period}; "
+                "convert it to radians, or do not declare it an angle"
+            )
+        values[known] = np.unwrap(values[known], period=period)
+        values -= period * np.round(np.median(values[known]) / period)
+        for log, part in zip(logs, np.split(values, np.cumsum([len(log.values) for log in logs]))):
+            log.values[:, column] = part
+        notes.append(f"Unwrapped {name}, which wraps at {period} counts.")
+    return notes
+
+
+def _runs(log: _Log, is_angle: Array) -> Iterable[Run]:
+    if len(log.stamps) < 2:
         return []
-    table = np.column_stack([numbers[name] for name in (*states, *inputs)])[timed]
-    spans = np.fmax.reduce(table) - np.fmin.reduce(table)
-    periods = np.array(
-        [(name in angles) * (360 if 300 < span <= 360 else 2 * np.pi) for name, span in zip(states, spans)]
-    )
-    measured, held = np.split(table, [len(states)], axis=1)
-    return list(unbroken_runs(stamps[timed] - stamps[timed][0], measured, held, periods, str(path), tally))
+    states, inputs = np.split(log.values, [len(is_angle)], axis=1)
+    spans = np.fmax.reduce(states) - np.fmin.reduce(states)
+    periods = is_angle * np.where((spans > 300) & (spans <= 360), 360, 2 * np.pi)
+    return unbroken_runs(log.stamps - log.stamps[0], states, inputs, periods, log.source, log.tally)
 
 
-def _to_radians(
-    runs: list[Run], states: Sequence[str], angles: Sequence[str], degrees: bool | None, units: dict[str, str]
-) -> list[str]:
-    """Convert, in place, each angle that is in degrees and any state that is its rate in degrees; give their names."""
-    seconds = np.concatenate([np.diff(run.time) for run in runs])
-    before, after = (np.concatenate([run.states[part] for run in runs]) for part in (np.s_[:-1], np.s_[1:]))
-    in_degrees = [
-        name
-        for name in angles
-        if (_looks_like_degrees(runs, states.index(name), units[name]) if degrees is None else degrees)
-    ]
-    for name in list(in_degrees):
-        speed = (((after - before)[:, states.index(name)] + 180) % 360 - 180) / seconds
-        misses = np.median(np.abs((before + after).T / 2 - speed), axis=1)
-        rate = states[int(misses.argmin())]
-        if misses.min() < 0.6 * np.median(np.abs(speed)) and rate not in angles:
-            in_degrees.append(rate)
-    for run in runs:
-        run.states[:, np.isin(states, in_degrees)] *= np.pi / 180
-    return in_degrees
+def _settle_time(logs: list[_Log], column: str, is_angle: Array) -> list[str]:
+    """Give each log a scale. One that shows none takes that of another with a like step, or else is in seconds."""
+    open_logs, notes = [log for log in logs if log.scale is None], []
+    steps = [timescale.usual_step(log.runs) for log in open_logs]
+    shown = [timescale.settled_unit(log.runs, log.stamps[0], is_angle) for log in open_logs]
+    for log, step, own in zip(open_logs, steps, shown):
+        alike = (other for other, its_step in zip(shown, steps) if other and 0.1 < step / its_step < 10)
+        unit, reason = own or next(alike, ("seconds", ""))
+        log.scale = timescale.UNITS[unit]
+        if not reason:
+            timescale.require_seconds(log.runs, log.stamps[0], column, log.source)
+        if step >= timescale.SLOW:
+            why = f", going by {reason}." if reason else f". If it is not, {timescale.ADVICE}."
+            notes.append(f"Read {column} as {unit}, which makes a step {step * log.scale:.3g} s{why}")
+    return list(dict.fromkeys(notes))
 
 
-def _looks_like_degrees(runs: list[Run], column: int, unit: str) -> bool:
-    angle = np.concatenate([run.states[:, column] for run in runs])
-    if unit in _DEGREES or unit.startswith("rad") or np.ptp(angle) < 2 * np.pi + 0.1:
-        return unit in _DEGREES
-    steps = np.abs(np.concatenate([np.diff(run.states[:, column]) for run in runs]))
-    if np.quantile(steps, 0.8) > 1.5 or (np.ptp(angle) <= 360 and steps.max() > 340):
-        return True
-    # Otherwise the motion tells: forces depend on the sin and cos of the angle in its right unit.
-    spaced = [(run.states[:: 1 + len(run.time) // 500, column], run.time[:: 1 + len(run.time) // 500]) for run in runs]
-    spaced = [(values, time) for values, time in spaced if len(time) > 2]
-    if not spaced:
-        return False
-    bends = np.concatenate([np.gradient(np.gradient(values, time), time) for values, time in spaced])
-    angle = np.concatenate([values for values, _ in spaced])
-    explained = []
-    for radians in (angle, np.radians(angle)):
-        design = np.column_stack([np.ones_like(angle), np.sin(radians), np.cos(radians)])
-        explained.append((design @ np.linalg.lstsq(design, bends)[0]).var() / (bends.var() + 1e-300))
-    return bool(
-        explained[1] > 0.3
-        and explained[1] > 5 * explained[0]
-        and np.quantile(steps / np.median(np.diff(runs[0].time)), 0.9) > 10
-    )
+def _in_seconds(run: Run, log: _Log) -> Run:
+    """From zero. Large stamps lose their last digits as floats, which would pass for jitter."""
+    assert log.scale is not None
+    blur, seconds = 2 * log.scale * np.spacing(np.abs(log.stamps).max()), log.scale * (run.time - run.time[0])
+    is_blurred = 1e-12 < blur < np.diff(seconds).min() / 20
+    return run._replace(time=np.round(seconds, -math.ceil(math.log10(blur))) if is_blurred else seconds)
 
 
 def _with_rates(run: Run, is_angle: Array) -> Array:

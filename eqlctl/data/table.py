@@ -3,16 +3,13 @@
 import csv
 from collections.abc import Iterator, Sequence
 from itertools import islice
-from pathlib import Path
 from typing import NamedTuple, TextIO
 
 import pandas as pd
 
 from eqlctl.errors import EqlctlError, listing
-from eqlctl.files import PathLike
 
 MAX_ROWS = 5_000_000
-MAX_BYTES = 2_000_000_000
 MAX_PREAMBLE = 1000  # lines above the header
 MAX_LINE = 1_000_000
 _DELIMITERS = (",", ";", "\t", "|", " ")
@@ -25,32 +22,30 @@ class Header(NamedTuple):
     columns: list[int]
 
 
-def read_columns(path: PathLike, names: Sequence[str]) -> tuple[dict[str, "pd.Series[str]"], list[int]]:
-    """The text of each named column, indexed by line number; and the lines left out for lacking fields.
-
-    Letter case and spacing of the names do not matter, unless two columns differ in nothing else.
-    """
-    try:
-        if Path(path).stat().st_size > MAX_BYTES:
-            raise EqlctlError(f"{path} is larger than the limit of {MAX_BYTES / 1e6:g} MB")
-        with open(path, encoding="utf-8-sig", errors="replace") as stream:
-            return _read(enumerate(_lines(stream, path), start=1), names, path)
-    except OSError as error:
-        raise EqlctlError(f"cannot read {path}: {error.strerror or error}") from error
-    except csv.Error as error:
-        raise EqlctlError(f"cannot read {path} as a table: {error}") from error
+class NoHeader(EqlctlError):
+    missing: int  # names that the closest header lacks
 
 
-def _lines(stream: TextIO, path: PathLike) -> Iterator[str]:
+def read_table(stream: TextIO, names: Sequence[str], path: str) -> tuple[dict[str, pd.Series], list[int]]:
+    """The text of each named column, indexed by line number; and the lines left out for lacking fields."""
+    return _read(enumerate(_lines(stream, path), start=1), names, path)
+
+
+def places_of(fields: list[str], names: Sequence[str], source: str) -> list[int]:
+    """Letter case and spacing of the names do not matter, unless two fields differ in nothing else."""
+    if header := _match(fields, names, "", source):
+        return header.columns
+    raise _no_header(source, fields, names)
+
+
+def _lines(stream: TextIO, path: str) -> Iterator[str]:
     while line := stream.readline(MAX_LINE):
         if len(line) == MAX_LINE:
             raise EqlctlError(f"{path} has a line longer than the limit of {MAX_LINE} characters")
         yield line
 
 
-def _read(
-    lines: Iterator[tuple[int, str]], names: Sequence[str], path: PathLike
-) -> tuple[dict[str, "pd.Series[str]"], list[int]]:
+def _read(lines: Iterator[tuple[int, str]], names: Sequence[str], path: str) -> tuple[dict[str, pd.Series], list[int]]:
     header, number = _find_header(lines, names, path), 0
 
     def content() -> Iterator[str]:
@@ -93,11 +88,9 @@ def _read(
     return {name: pd.Series(column, index=lines_read, dtype=object) for name, column in zip(names, cells)}, short
 
 
-def _find_header(lines: Iterator[tuple[int, str]], names: Sequence[str], path: PathLike) -> Header:
+def _find_header(lines: Iterator[tuple[int, str]], names: Sequence[str], path: str) -> Header:
     closest: list[str] = []
     for _, line in islice(lines, MAX_PREAMBLE):
-        if "\0" in line:
-            raise EqlctlError(f"{path} is not UTF-8 text; save it as CSV (UTF-8)")
         for delimiter in _DELIMITERS:
             # NumPy writes its header as a comment.
             for text in dict.fromkeys([line.strip(" \n").lstrip("#% "), line.strip(" \n")]):
@@ -110,11 +103,17 @@ def _find_header(lines: Iterator[tuple[int, str]], names: Sequence[str], path: P
                     return header
                 if not header and _overlap(fields, names) > _overlap(closest, names):
                     closest = fields
-    missing = [name for name, key in zip(names, _keys(names)) if key not in _keys(closest)]
+    raise _no_header(path, closest, names)
+
+
+def _no_header(source: str, fields: Sequence[str], names: Sequence[str]) -> NoHeader:
+    missing = [name for name, key in zip(names, _keys(names)) if key not in _keys(fields)] or names
     found = (
-        f"its columns are {listing(field[:40] for field in closest[:60])}" if closest else "no header names any of them"
+        f"its columns are {listing(field[:40] for field in fields[:60])}" if fields else "no header names any of them"
     )
-    raise EqlctlError(f"{path} has no column {listing(missing)}; {found}")
+    refusal = NoHeader(f"{source} has no column {listing(missing)}; {found}")
+    refusal.missing = len(missing)
+    return refusal
 
 
 def _is_prose(header: Header, line: str) -> bool:
@@ -129,7 +128,7 @@ def _keys(names: Sequence[str]) -> list[str]:
     return [" ".join(name.split()).casefold() for name in names]
 
 
-def _match(fields: list[str], names: Sequence[str], delimiter: str, path: PathLike) -> Header | None:
+def _match(fields: list[str], names: Sequence[str], delimiter: str, path: str) -> Header | None:
     keys, places = _keys(fields), []
     for name, key in zip(names, _keys(names)):
         exact = [index for index, field in enumerate(fields) if field.strip() == name]

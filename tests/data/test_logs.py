@@ -3,6 +3,7 @@
 from datetime import datetime, timedelta
 
 import numpy as np
+import pandas as pd
 import pytest
 from systems import pendulum_log, read_pendulum, write_log
 
@@ -25,6 +26,7 @@ def stamped(layout, start=datetime(2024, 2, 1, 23, 59, 59, 500_000)):
 
 VARIANTS = {
     "windows": "\ufeff" + text(end="\r\n"),
+    "only the minus typeset": text().replace("-", "−").replace("e−", "e-"),
     "tabs": text(separator="\t"),
     "aligned": text(separator="   "),
     "padded": text(separator=" , "),
@@ -46,6 +48,10 @@ VARIANTS = {
     "iso dates": stamped(datetime.isoformat),
     "day first": stamped(lambda stamp: stamp.strftime("%d/%m/%Y %H:%M:%S.%f")),
     "month first": stamped(lambda stamp: stamp.strftime("%m/%d/%Y %I:%M:%S.%f %p")),
+    "time of day with am and pm": stamped(lambda stamp: stamp.strftime("%I:%M:%S.%f %p")),
+    "minutes across the hour": stamped(lambda stamp: stamp.strftime("%M:%S.%f")),
+    "pandas time spans": stamped(lambda stamp: str(pd.Timedelta(stamp - datetime(2024, 2, 1)))),
+    "python time spans": stamped(lambda stamp: str(stamp - datetime(2024, 2, 1))),
     "time of day": stamped(lambda stamp: stamp.strftime("%H:%M:%S,%f")),
 }
 
@@ -74,7 +80,7 @@ def test_variant_reads_like_the_clean_file(variant, tmp_path):
         ("t;theta;omega;u\n1;1,234;1;1\n2;1,235;2;1\n", "line 2: '1,234' could hold a decimal mark or a thousands"),
         (text([[*row, '"bumped' if row is ROWS[20] else ""] for row in ROWS]), "a quote after line 20 is not closed"),
         (text([ROWS[0], *([f"12:{index:02}", *row[1:]] for index, row in enumerate(ROWS[1:]))]), "hours or minutes"),
-        (text().encode("utf-16").decode("latin-1"), "not UTF-8"),
+        (np.random.default_rng(0).bytes(2000).decode("latin-1"), "is not text"),
         ("x" * 2_000_000, "line longer than the limit"),
     ],
     ids=range(15),
@@ -154,7 +160,21 @@ def test_units_row_is_obeyed(tmp_path):
     np.testing.assert_allclose(np.column_stack([trial.time, np.degrees(trial.states)]), LOG[:, :3], atol=1e-8)
 
 
-def test_long_step_with_no_unit_is_pointed_out_and_an_unknown_unit_refused(tmp_path):
-    assert "makes a step 20 s" in read_pendulum(write_log(tmp_path / "a.csv", LOG * [1000, 1, 1, 1]))[0].notes[0]
-    with pytest.raises(EqlctlError, match=r"unit of 't \(ticks\)' is not known"):
-        read_pendulum(write_log(tmp_path / "b.csv", LOG, "t (ticks),theta,omega,u"), time="t (ticks)")
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16", "utf-16-le", "utf-32", "mac-roman"])
+def test_any_usual_encoding(encoding, tmp_path):
+    (tmp_path / "log.csv").write_text("Prüfstand für Pendel, Größe 3\n" + text(end="\r\n"), encoding, newline="")
+    np.testing.assert_allclose(read_pendulum(tmp_path / "log.csv")[0].states, LOG[:, 1:3], atol=1e-8)
+
+
+@pytest.mark.parametrize("name", ["Winkel (°)", "ángulo", "flèche", "Länge (µm)", "høyde", "posição", "Höhe"])
+@pytest.mark.parametrize("rows", [60, 3000])
+def test_accented_name_saved_on_windows(name, rows, tmp_path):
+    lines = text([["t", name], *([str(row / 50), str(np.sin(row / 9))] for row in range(rows))])
+    (tmp_path / "log.csv").write_text(lines, "cp1252")
+    assert len(read_pendulum(tmp_path / "log.csv", states=[name], inputs=[], angles=[])[0].time) == rows
+
+
+@pytest.mark.parametrize("truths", [("False", "True"), ("FALSE", "TRUE"), ("false", " true")])
+def test_true_and_false_are_one_and_zero(truths, tmp_path):
+    (tmp_path / "log.csv").write_text(text([ROWS[0], *([*row[:3], truths[float(row[3]) > 0]] for row in ROWS[1:])]))
+    np.testing.assert_array_equal(read_pendulum(tmp_path / "log.csv")[0].inputs, LOG[:-1, 3:] > 0)

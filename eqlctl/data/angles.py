@@ -1,0 +1,94 @@
+"""Angles in degrees, and counters that wrap."""
+
+import math
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+
+from eqlctl.arrays import Array
+from eqlctl.data.motion import rate_gains, unexplained
+from eqlctl.data.runs import Run
+from eqlctl.errors import listing
+
+DEGREE = np.pi / 180
+_DEGREES = {"deg", "degree", "degrees", "°"}
+ONE_TURN = 2 * np.pi + 0.1  # with noise
+LONG_STEP, FAST = 1.5, 10.0  # more than a log in radians usually moves in one row, and in one second
+CLEARLY = 2.0  # times less of the acceleration left unexplained
+EXPLAINS, CHANCE = 0.3, 5.0  # share of its variance that a force accounts for, and times that of a wrong one
+LEAST_COUNTS = 256
+
+
+def counter_period(values: Array) -> int | None:
+    """The count at which whole numbers wrap, if each jump across their range is then an ordinary step."""
+    span, steps = np.ptp(values) + 1, np.diff(values)
+    is_jump = np.abs(steps) > span / 2
+    if (values % 1).any() or span < LEAST_COUNTS / 2 or not 0 < is_jump.mean() < 0.5:
+        return None
+    decade = 10 ** math.floor(math.log10(span))
+    periods = [2 ** math.ceil(math.log2(span)), *(math.ceil(span / unit) * unit for unit in (decade, decade // 10))]
+    beside = np.interp(np.flatnonzero(is_jump), np.flatnonzero(~is_jump), steps[~is_jump])
+
+    def kink(period: int) -> float:
+        return float(np.median(np.abs(steps[is_jump] - np.sign(steps[is_jump]) * period - beside)))
+
+    period = min(periods, key=kink)
+    fastest = np.quantile(np.abs(steps[~is_jump]), 0.99)
+    return period if 0 < fastest < span / 3 and kink(period) <= fastest / 2 + 1 else None
+
+
+def to_radians(
+    runs: list[Run], states: Sequence[str], angles: Sequence[str], degrees: bool | None, units: Mapping[str, str]
+) -> tuple[list[str], list[str]]:
+    """Convert, in place, each angle that is in degrees and any state that is its rate in degrees.
+
+    Gives their names, and notes.
+    """
+    verdicts = {
+        name: _is_in_degrees(runs, states.index(name), units[name]) if degrees is None else degrees for name in angles
+    }
+    converted = [name for name in angles if verdicts[name]]
+    for name in converted:
+        for run in runs:
+            run.states[:, states.index(name)] *= DEGREE
+    # A rate in degrees now outruns its angle; one in radians no longer falls behind it.
+    for (position, rate), gain in rate_gains(runs).items() if converted else ():
+        if states[position] in converted and states[rate] not in (*angles, *converted) and 0.5 < gain / DEGREE < 2:
+            converted.append(states[rate])
+            for run in runs:
+                run.states[:, rate] *= DEGREE
+    notes = [f"Converted {listing(converted)} from degrees to radians."] if converted else []
+    return converted, notes + [
+        f"Is {name} in degrees? Its force follows it in a straight line, as a spring's would or that of a small swing "
+        "in degrees. It was read as radians; say which with degrees=True or False (--degrees or --radians)."
+        for name in angles
+        if verdicts[name] is None
+    ]
+
+
+def _is_in_degrees(runs: list[Run], column: int, unit: str) -> bool | None:
+    """None where the motion speaks against radians, but not clearly for degrees."""
+    if unit in _DEGREES or unit.startswith("rad"):
+        return unit in _DEGREES
+    span = np.ptp(np.concatenate([run.states[:, column] for run in runs]))
+    steps, seconds = (
+        np.abs(np.concatenate(each)) for each in zip(*((np.diff(r.states[:, column]), np.diff(r.time)) for r in runs))
+    )
+    if span > ONE_TURN and (np.quantile(steps, 0.8) > LONG_STEP or (span <= 360 and steps.max() > 340)):
+        return True
+    # Otherwise the motion tells: forces depend on the sin and cos of the angle in its right unit.
+    whole = [run._replace(states=np.unwrap(run.states, axis=0)) for run in runs] if span <= ONE_TURN else runs
+    radians, degrees, spring = unexplained(
+        whole,
+        column,
+        [lambda a: [np.sin(a), np.cos(a)], lambda a: [np.sin(DEGREE * a), np.cos(DEGREE * a)], lambda a: [a]],
+    )
+    if degrees * CLEARLY < min(radians, spring):
+        return True
+    if spring * CLEARLY < degrees:
+        return False
+    # A spring that is wound by a whole turn at such speeds is far rarer than a log in degrees.
+    is_fast = span > ONE_TURN and np.quantile(steps / seconds, 0.9) > FAST
+    if degrees * CLEARLY < radians:
+        return True if is_fast else None
+    return bool(is_fast and 1 - degrees**2 > max(EXPLAINS, CHANCE * (1 - radians**2)))
