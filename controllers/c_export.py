@@ -13,6 +13,7 @@ from eqlctl.arrays import Array
 from eqlctl.controllers.episode import PRECEDENCE, Status
 from eqlctl.controllers.estimator import ALARMS
 from eqlctl.controllers.mpc import MPC
+from eqlctl.controllers.task import Task
 from eqlctl.controllers.trust import require_trusted
 from eqlctl.errors import EqlctlError, require_known
 from eqlctl.files import PathLike, write_together
@@ -175,10 +176,21 @@ def _control_step(policy: MPC, name: str, start: Mapping[str, float] | None) -> 
     for label in (each for each in reversed(PRECEDENCE) if each in applies):
         status = ca.if_else(applies[label], get_args(Status).index(label), status)
     # While nothing is known, the plan waits and the input is neutral.
-    waiting = ca.vertcat(neutral, memory[belief.numel() + task.inputs :])
-    later = ca.if_else(is_blind, waiting, ca.veccat(inputs[:, 0], states, inputs, damping, phase + 1))
+    waiting = ca.vertcat(_nearest_action(task, neutral), memory[belief.numel() + task.inputs :])
+    later = ca.if_else(
+        is_blind, waiting, ca.veccat(_nearest_action(task, inputs[:, 0]), states, inputs, damping, phase + 1)
+    )
     outputs = [ca.vertcat(belief, later), later[: task.inputs], status]
     return ca.Function(name, [memory, observation], outputs), np.concatenate(first)
+
+
+def _nearest_action(task: Task, inputs: Any) -> Any:
+    """For a discrete env, the nearest of the action values that are within the limits, if any is."""
+    values = task.model.signals.action_values
+    nearest, *others = [value for value in values if task.low[0] <= value <= task.high[0]] or values or [inputs]
+    for value in others:
+        nearest = ca.if_else(ca.fabs(inputs - value) < ca.fabs(inputs - nearest), value, nearest)
+    return nearest
 
 
 def _literal(text: str) -> str:

@@ -13,17 +13,24 @@ from eqlctl.model.model import Model
 FAR_OUTSIDE = 0.5  # of the range that the data covered
 
 
-def require_trusted(model: Model) -> None:
+def objection(model: Model) -> str | None:
+    """Why the model gets no controller, and which experiment would help."""
     if model.record and model.record.confounded:
-        raise EqlctlError(
+        return (
             f"the data could not tell what {listing(model.record.confounded)} does, since it only followed the states "
             "or another input; record again with random excitation added to each input on its own"
         )
     if model.record and model.record.verdict == "poor":
-        raise EqlctlError(
+        return (
             "the model's verdict is poor: it predicts too badly to control with; record longer trials at a higher "
             "rate, with every state measured and random excitation on each input"
         )
+    return None
+
+
+def require_trusted(model: Model) -> None:
+    if reason := objection(model):
+        raise EqlctlError(reason)
 
 
 def warn_of_extrapolation(model: Model, what: str, values: Mapping[str, ArrayLike]) -> None:

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from eqlctl.cli import options
+from eqlctl.errors import EqlctlError
 
 
 def swingup(
@@ -24,6 +25,7 @@ def swingup(
     limits: options.Limits = None,
 ) -> None:
     """Take random trials, learn the equations, then swing up and balance with them."""
+    from eqlctl.controllers.trust import objection
     from eqlctl.experiments.swingup import SwingUp, stage, swing_up
 
     job = SwingUp(
@@ -41,7 +43,10 @@ def swingup(
         limits=options.ranges(limits, "--limits"),
     )
     result = swing_up(job, out)
-    print(f"\n{result.model}\n\n{result.outcome.summary}")
+    print(f"\n{result.model}\n")
+    if result.outcome is None:
+        raise EqlctlError(str(objection(result.model)))
+    print(result.outcome.summary)
     if out:
         from eqlctl.report.page import write_run
 

@@ -19,10 +19,10 @@ def run_cell(noise: float, env_arguments: dict[str, Any], **settings: Any) -> di
     record = result.model.record
     assert record is not None
     return {
-        "success": result.outcome.succeeded,
+        "success": bool(result.outcome and result.outcome.succeeded),
         "verdict": record.verdict,
         "held_out_error": record.held_out.error,
-        "return": result.outcome.episode.reward,
+        "return": result.outcome.episode.reward if result.outcome else None,
         "model": str(result.model),
         "seconds_taken": result.stage_seconds,
     }

@@ -9,6 +9,7 @@ from time import perf_counter
 from typing import Any
 
 from eqlctl.controllers.scales import Limits
+from eqlctl.controllers.trust import objection
 from eqlctl.data.collection import collect
 from eqlctl.data.storage import save_trials
 from eqlctl.data.trial import Trial
@@ -45,7 +46,7 @@ class SwingUp:
 class Result:
     trials: list[Trial]
     model: Model
-    outcome: Outcome
+    outcome: Outcome | None  # None if the model gets no controller
     stage_seconds: dict[str, float]
 
 
@@ -94,6 +95,8 @@ def swing_up(job: SwingUp, out: Path | None = None) -> Result:
             model = identify(trials, method=proposer, seed=job.seed)
             if out:
                 model.save(out / "model.json")
+        if objection(model):
+            return Result(trials, model, None, times)
         with stage("control", "Swinging up", times):
             outcome = control(
                 model,

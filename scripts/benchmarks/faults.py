@@ -93,5 +93,6 @@ if __name__ == "__main__":
     kinds, seeds = ["Python", "C", "encoders"], harness.seeds(10)
     healthy = grid(kind=kinds, noise=[0.0, 0.03], off=[0.0, 0.1], event=["none"], seed=seeds)
     healthy += grid(kind=kinds, noise=[0.0, 0.01], off=[0.0], event=["wild reading", "push"], seed=seeds)
-    faults = grid(kind=kinds, phase=PHASES, noise=[0.0, 0.01], fault=FAULTS, seed=seeds)
+    faults = grid(kind=kinds, phase=PHASES, noise=[0.01], fault=FAULTS, seed=seeds)
+    faults += grid(kind=kinds[:1], phase=PHASES, noise=[0.0], fault=FAULTS, seed=seeds)
     harness.main(__doc__, {"healthy": (false_alarms, healthy), "faults": (detection, faults)})

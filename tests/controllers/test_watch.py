@@ -1,5 +1,7 @@
 """The controller, in Python and in C, on a rig that misbehaves."""
 
+from dataclasses import replace
+
 import compiled
 import faults
 import measures
@@ -110,3 +112,16 @@ def test_state_that_is_dragged_beyond_its_limit_is_never_ok():
         assert state[0] < 1.01 or policy.last.status != "ok"
         state += 0.02 * (action - state + step / 100)
     assert state[0] > 1.1
+
+
+@pytest.mark.skipif(not compiled.COMPILER, reason="no C compiler")
+def test_c_gives_a_discrete_env_its_own_values(tmp_path):
+    model = pendulum_model()
+    model = replace(model, signals=model.signals.replace(action_values=(-2, 0, 2)))
+    eqlctl.export_c(MPC(model, target={"theta": 0}), tmp_path, start={"theta": 1})
+    policy, state, sent = compiled.CompiledPolicy(model, compiled.build(tmp_path)), np.array([1.0, 0]), set()
+    for _ in range(200):
+        sent.add(action := float(policy(state)[0]))
+        state = rk4(pendulum, state, [action], 0.02)
+        assert policy.last.status != "mismatch"
+    assert sent == {-2, 0, 2} and abs(state[0]) < 0.05
