@@ -97,7 +97,7 @@ def _breaches(episode: Episode, limits: Limits, sizes: Mapping[str, float]) -> I
         low, high = limits.get(name, (None, None))
         if name in episode.signals.angles and low is not None and high is not None:
             values = (low + high) / 2 + wrap(values - (low + high) / 2)
-        beyond = np.abs(values - values.clip(low, high))
+        beyond = np.abs(values - values.clip(-np.inf if low is None else low, high))
         beyond[: np.argmax(beyond == 0)] = 0
         if beyond.max() > LIMIT_SLACK * sizes[name]:
             yield f"{name} went to {values[beyond.argmax()]:.3g}, beyond its limit"
