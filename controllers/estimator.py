@@ -26,6 +26,7 @@ POSITION_ERROR = 0.1  # of that, since a position only follows its rate
 OFFSET_RADIANS = 6.0  # of the fastest motion: the time over which an offset is learned
 NOISE_MEMORY = 100  # steps
 LOUDEST_SAMPLE, FIRST_NOISE, LEAST_NOISE = 3.0, 0.003, 1e-5  # deviations, so that a push is no noise; then in sizes
+ASSUMED_NOISE = 0.02  # of a size
 RUNAWAY = 100  # sizes in one step
 HUGE = 1e15  # no sensor reads more, and squares of it stay finite
 SLACK = 1e-3  # of a state's size: one that is held on its limit is not beyond it
@@ -71,6 +72,10 @@ class _Filter:
         self.count, self.dynamics = len(model.states), model.to_casadi()
         self.pushed = [state for state in range(self.count) if state not in model.rates]
         self.read = [model.states.index(name) for name in sensors.states]
+        self.is_read = np.isin(range(self.count), self.read)
+        self.is_lone = np.isin(
+            range(self.count), [own for own, (rate, _) in model.rates.items() if rate not in self.read]
+        )
         self.size = self.count + len(self.pushed)
 
     def function(self, delay: float) -> ca.Function:
@@ -86,8 +91,10 @@ class _Filter:
         noise = self._noise(calls, gaps, is_finite)
         # A reversed motor misses by twice the model's own motion, and that is no fault of the sensor.
         allowance = watch.SURE * ca.sqrt(ca.diag(covariance)[self.read] + noise) + 2 * explained[self.read]
-        usual = scales.middle[self.read], scales.size[self.read]
-        is_used = is_finite * watch.believed(memory, calls, readings, gaps, allowance, *usual)
+        usual = watch.Usual(
+            *(each[self.read] for each in (scales.middle, scales.size, scales.is_sized, model.signals.is_angle))
+        )
+        is_used = is_finite * watch.believed(memory, calls, readings, gaps, allowance, usual)
         estimate, covariance, jitter = self._corrected(calls, predicted, covariance, gaps, noise, is_used)
 
         offsets, is_bad = self._offsets(estimate), 1 - ca.mmin(is_used)
@@ -113,10 +120,8 @@ class _Filter:
         A state that no sensor reads has to be found first. If it is a rate, a wrong force shows in its position too,
         and by more than the position's own motion accounts for.
         """
-        is_read = np.isin(range(self.count), self.read)
-        shaky = [position for position, (rate, _) in self.model.rates.items() if not is_read[rate]]
-        weights = np.where(np.isin(range(self.count), shaky), watch.LONE_POSITION, 1.0)
-        return weights * (calls > 0 if is_read.all() else ca.fmin(calls / watch.FINDING_STEPS, 1) ** 2)
+        weights = np.where(self.is_lone, watch.LONE_POSITION, 1.0)
+        return weights * (calls > 0 if self.is_read.all() else ca.fmin(calls / watch.FINDING_STEPS, 1) ** 2)
 
     def _offsets(self, estimate: ca.SX) -> ca.SX:
         return ca.DM.eye(self.count)[:, self.pushed] @ estimate[self.count :]
@@ -171,10 +176,12 @@ class _Filter:
         """Each sensor's variance. White noise survives a difference of gaps, and a model's bias does not."""
         size = self.scales.size[self.read]
         noise, before = (self.memory.recall(name, len(size)) for name in ("noise", "gaps"))
-        sample = ca.fmin((gaps - before) ** 2 / 2, LOUDEST_SAMPLE**2 * noise + (FIRST_NOISE * size) ** 2)
+        # A rate that is found from its position's readings must not take their noise for motion before that is known.
+        assumed = (ASSUMED_NOISE * size) ** 2 * self.is_lone[self.read] * ca.fmax(0, 1 - calls / watch.LEARNING_STEPS)
+        sample = ca.fmin((gaps - before) ** 2 / 2, LOUDEST_SAMPLE**2 * (noise + assumed) + (FIRST_NOISE * size) ** 2)
         noise += is_finite * (calls > 2) / ca.fmin(ca.fmax(calls - 2, 1), NOISE_MEMORY) * (sample - noise)
         self.memory.keep(noise=noise, gaps=gaps)
-        return noise + (LEAST_NOISE * size) ** 2
+        return noise + assumed + (LEAST_NOISE * size) ** 2
 
     def _corrected(
         self, calls: ca.SX, predicted: ca.SX, covariance: ca.SX, gaps: ca.SX, noise: ca.SX, is_used: ca.SX

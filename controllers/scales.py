@@ -26,6 +26,7 @@ class Scales:
     """Attributes:
     low, high: (states + inputs,) the limits; infinite where there are none.
     middle, size: (states + inputs,) a typical value, and a deviation from it that counts as large.
+    is_sized: (states + inputs,) whether data or limits show that size. Otherwise it is a guess.
     push: (states,) by how much full input typically changes each rate.
     pace: 1/s, the fastest motion that a plan has to follow.
     stiffness: 1/s, the fastest motion of any kind, decays included.
@@ -35,6 +36,7 @@ class Scales:
     high: Array
     middle: Array
     size: Array
+    is_sized: Array
     push: Array
     pace: float
     stiffness: float
@@ -61,6 +63,7 @@ def scales_of(model: Model, limits: Limits, target: Mapping[str, float]) -> Scal
     size[is_angle | (size == 0)] = 1.0
 
     is_open = ~(limited | is_angle)
+    is_sized = ~is_open | bool(model.record)
     size[is_open] = np.maximum(size, np.abs([target.get(name, value) for name, value in zip(names, middle)] - middle))[
         is_open
     ]
@@ -87,7 +90,8 @@ def scales_of(model: Model, limits: Limits, target: Mapping[str, float]) -> Scal
     pace = min(pace, 0.5 / model.dt)
     for position, (rate, gain) in sorted(model.rates.items()):
         size[rate], middle[rate] = _RATE_PER_PACE * pace * size[position] / abs(gain), 0.0
-    return Scales(low, high, middle, size, push, pace, float(np.abs(roots).max()))
+        is_sized[rate] |= is_sized[position]
+    return Scales(low, high, middle, size, is_sized, push, pace, float(np.abs(roots).max()))
 
 
 def _bounds(model: Model, limits: Limits) -> tuple[Array, Array]:
@@ -119,10 +123,12 @@ def _input_limits(model: Model, name: str, least: float, most: float) -> tuple[f
     """They replace the range that a log covered, but must lie within bounds that were declared."""
     signals, column = model.signals, model.inputs.index(name)
     own, space = signals.input_bounds[column], signals.action_space
-    low, high = (space.low[column], space.high[column]) if space else own
     least, most = (own_end if np.isinf(end) else end for end, own_end in zip((least, most), own))
-    if model.record and not (space or signals.action_values):
-        return least, most
+    low, high = own
+    if model.record and name in model.record.logged_bounds and not signals.action_values:
+        if not space:
+            return least, most
+        low, high = space.low[column], space.high[column]
     if max(low - least, most - high) > _FLOAT32_ROUNDING * (high - low):
         raise EqlctlError(
             f"the limits of {name!r}, ({least:g}, {most:g}), reach beyond its declared bounds, ({low:g}, {high:g})"

@@ -1,6 +1,7 @@
 """Checks of the readings against the model's predictions, in CasADi, so that the C export makes them too."""
 
 import math
+from typing import NamedTuple
 
 import casadi as ca
 import numpy as np
@@ -19,32 +20,53 @@ PUSH = 2.0  # sizes by which a second reading may confirm a jump; a larger one t
 WINDOW = 0.3  # radians of the fastest motion over which corrections are summed
 TOLERANCE = 0.25  # of the motion that the model explains: more than constants that are 10% off leave
 NOISE_MARGIN = 2.5  # deviations of that sum
-WEAKEST, WEAKEST_IF_EXACT = 0.02, 1e-4  # of what full input does: friction at rest, of which an exact plant has none
+WEAKEST, WEAKEST_IF_EXACT = 0.04, 1e-4  # of what full input does: friction at rest, of which an exact plant has none
 HELD_OUT_MARGIN = 2.0  # times the model's median error
-LONE_POSITION, FINDING_STEPS = 0.5, 25  # the weight of a position whose rate is not read, and the steps to find that
+LONE_POSITION, FINDING_STEPS = 0.5, 15  # the weight of a position whose rate is not read, and the steps to find that
 ONE_STEP = 0.7  # of the allowance: no single step, such as a push, is enough
 LASTING, LEAST_STEPS = 0.3, 3  # radians, and steps, of disagreement that make a mismatch
 FORGIVENESS = 0.05  # steps of disagreement that one of agreement cancels
+STALE = 0.5  # of an offset: one that was learned from a wrong constant no longer fits when the motion changes
+LOAD_MARGIN, LOAD_RADIANS = 1.5, 8.0  # a load is first seen only in part; and the time for which it is excused
 STRONGEST_OFFSET = 0.5  # of what full input does: a dead motor looks like a disturbance that cancels it
 
 NOISY, REVERSAL_MEMORY = 0.45, 30  # share of that many steps at which a reading turns back; white noise gives 2/3
 REPEATS = 8  # such a sensor repeats one reading in four at most, so this many in a row are no chance
 
 
-def believed(
-    memory: Memory, calls: ca.SX, readings: ca.SX, gaps: ca.SX, allowance: ca.SX, middle: Array, size: Array
-) -> ca.SX:
+class Usual(NamedTuple):
+    """As in `Scales`, for each reading."""
+
+    middle: Array
+    size: Array
+    is_sized: Array
+    is_angle: Array
+
+
+def believed(memory: Memory, calls: ca.SX, readings: ca.SX, gaps: ca.SX, allowance: ca.SX, usual: Usual) -> ca.SX:
     """A 0/1 mask of the readings to use, given how far each is from its prediction and may plausibly be.
 
-    One that is too far is set aside. The allowance then grows with each step, so a real jump is soon followed.
+    One that is too far is set aside. The allowance then grows with each step, so a real jump is soon followed; but not
+    while a sensor repeats one absurd value, as an error code is repeated.
     """
-    doubts = memory.recall("doubts", len(size))
-    unknown = ca.if_else(calls > 0, UNKNOWN_NOISE * ca.fmax(0, 1 - calls / LEARNING_STEPS), FAR)
-    is_plausible = ca.fabs(gaps) < allowance + (GLITCH + unknown + PUSH * doubts**2) * size
+    doubts, doubted, trusted = (memory.recall(name, len(usual.size)) for name in ("doubts", "doubted", "trusted"))
+    away = ca.if_else(usual.is_angle, ca.fmax(ca.fabs(readings) - 2 * np.pi, 0), ca.fabs(readings - usual.middle))
+    was_away = ca.fabs(readings - gaps - usual.middle) * ~usual.is_angle
+    # An angle that is not wrapped cannot skip whole turns either.
+    skipped = usual.is_angle * (calls > 0) * (away > GLITCH) * (ca.fabs(readings - trusted) - np.pi)
+    size = ca.fmax(usual.size, was_away)
+    unknown = ca.if_else(
+        calls > 0, UNKNOWN_NOISE * ca.fmax(0, 1 - calls / LEARNING_STEPS), np.where(usual.is_sized, FAR, np.inf)
+    )
+    is_plausible = ca.fmax(ca.fabs(gaps), skipped) < allowance + (GLITCH + unknown + PUSH * doubts**2) * size
     # While the estimate rests on one reading, the more usual of the two is believed.
-    is_more_usual = (calls == 1) * (ca.fabs(readings - middle) < ca.fabs(readings - gaps - middle))
-    is_believed = ca.logic_or(is_plausible, is_more_usual)
-    memory.keep(doubts=(1 - is_believed) * (doubts + 1))
+    is_believed = ca.logic_or(
+        is_plausible,
+        (calls == 1) * ca.logic_or(usual.is_angle * (away == 0) * (ca.fabs(trusted) > 2 * np.pi), away < was_away),
+    )
+    is_code = (doubts > 0) * (readings == doubted) * (away > PUSH * usual.size)
+    memory.keep(doubts=(1 - is_believed) * (doubts + 1 - is_code), doubted=readings)
+    memory.keep(trusted=ca.if_else(is_believed, readings, trusted))
     return is_believed
 
 
@@ -83,15 +105,23 @@ def mismatch(
         )
     motion = fading * memory.recall("motion", count) + explained
     variance = fading**2 * memory.recall("variance", count) + jitter
-    allowance = TOLERANCE * motion + NOISE_MARGIN * ca.sqrt(variance) + expected * model.dt / (1 - fading)
+    noise, window = NOISE_MARGIN * ca.sqrt(variance), model.dt / (1 - fading)
+    # No wrong gain misses by over twice the model's own motion. That is a load, which the filter needs time to learn.
+    moved = fading * memory.recall("moved", count) + corrections
+    load = LOAD_MARGIN * ca.fabs(moved) * (ca.fabs(moved) > 2 * motion + noise)
+    load = clamp(
+        load, math.exp(-turn / LOAD_RADIANS) * memory.recall("load", count), STRONGEST_OFFSET * scales.push * window
+    )
+    allowance = TOLERANCE * motion + noise + load + (expected + STALE * ca.fabs(offsets)) * window
     missed = fading * memory.recall("missed", count) + clamp(corrections, -ONE_STEP * allowance, ONE_STEP * allowance)
-    is_overpowered = (
-        ca.fabs(offsets) > ca.fmax(STRONGEST_OFFSET * scales.push, TOLERANCE * motion * (1 - fading) / model.dt)
-    ) * (scales.push > 0)
+    is_overpowered = (ca.fabs(offsets) > ca.fmax(STRONGEST_OFFSET * scales.push, TOLERANCE * motion / window)) * (
+        scales.push > 0
+    )
     disagrees = ca.mmax(ca.logic_or(ca.fabs(missed) > allowance, is_overpowered))
 
     enough = max(LEAST_STEPS, LASTING / turn)
     evidence = clamp(memory.recall("evidence") + ca.if_else(disagrees, 1, -FORGIVENESS) / enough, 0, 1)
     is_mismatch = ca.logic_or(evidence > 1 - 1e-9, memory.recall("is_mismatch") * (evidence > 0))
+    memory.keep(moved=moved, load=load)
     memory.keep(motion=motion, variance=variance, missed=missed, evidence=evidence, is_mismatch=is_mismatch)
     return is_mismatch

@@ -25,16 +25,17 @@ def counter_period(values: Array) -> int | None:
     is_jump = np.abs(steps) > span / 2
     if (values % 1).any() or span < LEAST_COUNTS / 2 or not 0 < is_jump.mean() < 0.5:
         return None
-    decade = 10 ** math.floor(math.log10(span))
-    periods = [2 ** math.ceil(math.log2(span)), *(math.ceil(span / unit) * unit for unit in (decade, decade // 10))]
-    beside = np.interp(np.flatnonzero(is_jump), np.flatnonzero(~is_jump), steps[~is_jump])
-
-    def kink(period: int) -> float:
-        return float(np.median(np.abs(steps[is_jump] - np.sign(steps[is_jump]) * period - beside)))
-
-    period = min(periods, key=kink)
-    fastest = np.quantile(np.abs(steps[~is_jump]), 0.99)
-    return period if 0 < fastest < span / 3 and kink(period) <= fastest / 2 + 1 else None
+    ordinary = steps[~is_jump]
+    beside = np.interp(np.flatnonzero(is_jump), np.flatnonzero(~is_jump), ordinary)
+    guess, fastest = np.median(np.abs(steps[is_jump] - beside)), np.quantile(np.abs(ordinary), 0.99)
+    doubt = min(0.5 + np.quantile(np.abs(np.diff(ordinary)), 0.9), fastest / 2 + 1)
+    # The roundest period that the jumps allow. A counter runs from zero, or evenly about it.
+    digits = range(-math.floor(math.log10(guess)), 1)
+    for period in (2 ** round(math.log2(guess)), *(int(round(guess, place)) for place in digits)):
+        low = 0 if values.min() >= 0 else -period / 2
+        if abs(period - guess) <= doubt and low <= values.min() and values.max() <= low + period:
+            return period if 0 < fastest < span / 3 else None
+    return None
 
 
 def to_radians(
@@ -52,7 +53,7 @@ def to_radians(
         for run in runs:
             run.states[:, states.index(name)] *= DEGREE
     # A rate in degrees now outruns its angle; one in radians no longer falls behind it.
-    for (position, rate), gain in rate_gains(runs).items() if converted else ():
+    for (position, rate), gain in rate_gains(runs, may_be_steady=True).items() if converted else ():
         if states[position] in converted and states[rate] not in (*angles, *converted) and 0.5 < gain / DEGREE < 2:
             converted.append(states[rate])
             for run in runs:

@@ -99,7 +99,7 @@ def read_logs(
             raise EqlctlError(f"{log.source} has no {order + 1} rows in a row with numbers for {wanted}")
         if left_out := ", ".join(f"{count} {reason}" for reason, count in log.tally.items() if count):
             notes.append(f"{Path(log.source).name}: left out {left_out}.")
-    notes += _settle_time(logs, time, is_angle)
+    notes += _settle_time(logs, time, states, is_angle)
     runs = [_in_seconds(run, log) for log in logs for run in log.runs]
     converted, more = to_radians(runs, states, angles, degrees, logs[-1].units)
     return [
@@ -183,11 +183,14 @@ def _runs(log: _Log, is_angle: Array) -> Iterable[Run]:
     return unbroken_runs(log.stamps - log.stamps[0], states, inputs, periods, log.source, log.tally)
 
 
-def _settle_time(logs: list[_Log], column: str, is_angle: Array) -> list[str]:
+def _settle_time(logs: list[_Log], column: str, states: Sequence[str], is_angle: Array) -> list[str]:
     """Give each log a scale. One that shows none takes that of another with a like step, or else is in seconds."""
     open_logs, notes = [log for log in logs if log.scale is None], []
     steps = [timescale.usual_step(log.runs) for log in open_logs]
-    shown = [timescale.settled_unit(log.runs, log.stamps[0], is_angle) for log in open_logs]
+    shown = [
+        timescale.settled_unit(log.runs, log.stamps[0], is_angle, [log.units[name] for name in states])
+        for log in open_logs
+    ]
     for log, step, own in zip(open_logs, steps, shown):
         alike = (other for other, its_step in zip(shown, steps) if other and 0.1 < step / its_step < 10)
         unit, reason = own or next(alike, ("seconds", ""))
@@ -195,8 +198,10 @@ def _settle_time(logs: list[_Log], column: str, is_angle: Array) -> list[str]:
         if not reason:
             timescale.require_seconds(log.runs, log.stamps[0], column, log.source)
         if step >= timescale.SLOW:
-            why = f", going by {reason}." if reason else f". If it is not, {timescale.ADVICE}."
-            notes.append(f"Read {column} as {unit}, which makes a step {step * log.scale:.3g} s{why}")
+            why = f", going by {reason}" if reason else ""
+            notes.append(
+                f"Read {column} as {unit}, which makes a step {step * log.scale:.3g} s{why}. If not, {timescale.ADVICE}."
+            )
     return list(dict.fromkeys(notes))
 
 

@@ -14,7 +14,7 @@ FASTEST = 0.75  # the quantile of a rate above which motion outweighs noise
 RATE_MISS = 0.3  # of a position's change
 
 
-def rate_gains(runs: Sequence[Run]) -> dict[tuple[int, int], float]:
+def rate_gains(runs: Sequence[Run], *, may_be_steady: bool = False) -> dict[tuple[int, int], float]:
     """(position, rate) columns → the gain in Δposition = gain · ∫ rate dt, where there is one."""
     best: dict[tuple[int, int], tuple[float, float]] = {}
     for span, long in _spans(runs):
@@ -24,10 +24,10 @@ def rate_gains(runs: Sequence[Run]) -> dict[tuple[int, int], float]:
         stride = 1 + len(changes) * changes.shape[1] // MOST_ROWS
         changes, integrals = changes[::stride], integrals[::stride]
         for rate, integral in enumerate(integrals.T):
-            # Each direction has a say, or any two signals that drift would pass.
+            # The rate has to vary, or any two signals that drift would pass.
             fast = np.abs(integral - np.median(integral))
             rows = (fast > np.quantile(fast, FASTEST)) & (integral != 0)
-            if not rows.any() or np.ptp(integral[rows]) < np.abs(integral[rows]).max() / 2:
+            if not rows.any() or not (may_be_steady or np.ptp(integral[rows]) > np.abs(integral[rows]).max() / 2):
                 continue
             ratios = changes[rows] / integral[rows, None]
             gains = np.median(ratios, axis=0)

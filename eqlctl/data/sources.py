@@ -90,12 +90,8 @@ def _workbook(source: str, content: bytes, names: Sequence[str]) -> Iterator[Col
 
 
 def _parquet(source: str, content: bytes, names: Sequence[str]) -> Iterator[Columns]:
-    file = pyarrow.parquet.ParquetFile(io.BytesIO(content))
-    _require_few(file.metadata.num_rows, source)
-    fields = [field.replace("__index_level_0__", "index") for field in file.schema_arrow.names]
-    wanted = [file.schema_arrow.names[place] for place in places_of(fields, names, source)]
-    table = file.read(wanted)
-    yield _typed(source, [(name, table[field].to_pandas()) for name, field in zip(names, wanted)], names)
+    _require_few(pyarrow.parquet.read_metadata(io.BytesIO(content)).num_rows, source)
+    yield from read_columns(pd.read_parquet(io.BytesIO(content)), names, source)
 
 
 def _matlab(source: str, content: bytes, names: Sequence[str]) -> Iterator[Columns]:

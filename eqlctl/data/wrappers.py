@@ -13,13 +13,19 @@ from eqlctl.data.signals import Signals, float32_bounds
 from eqlctl.errors import EqlctlError, require_positive
 
 MOST_COMPARED = 2000  # steps
+SCRAMBLED = 1.0  # radians: a change of an angle that scatters more is another unit, wrapped
 MOST_LAG = 10  # steps by which a wrapper may hold a signal back
 SAME, SURE = 0.02, 4.0  # of a signal's deviation, and standard errors: a smaller bias keeps its meaning
+_PLAIN = (gym.wrappers.TimeLimit, gym.wrappers.OrderEnforcing, gym.wrappers.PassiveEnvChecker)
 _RUNAWAYS = (mujoco.mjtWarning.mjWARN_BADQPOS, mujoco.mjtWarning.mjWARN_BADQVEL, mujoco.mjtWarning.mjWARN_BADQACC)
 
 
-def require_sound_wrappers(env: gym.Env) -> None:
-    while isinstance(env, gym.Wrapper):
+def _wrappers(env: gym.Env) -> list[gym.Wrapper]:
+    return [env, *_wrappers(env.env)] if isinstance(env, gym.Wrapper) else []
+
+
+def require_sound_wrappers(wrapped: gym.Env) -> None:
+    for env in _wrappers(wrapped):
         if isinstance(env, gym.wrappers.MaxAndSkipObservation):
             raise EqlctlError(
                 "MaxAndSkipObservation mixes the states of two steps; to skip steps, use RepeatAction in its place"
@@ -28,7 +34,6 @@ def require_sound_wrappers(env: gym.Env) -> None:
             raise EqlctlError(
                 "NormalizeObservation changes its scale as it goes; remove it, or set update_running_mean = False"
             )
-        env = env.env
 
 
 def require_stable(data: Any) -> None:
@@ -102,13 +107,15 @@ def is_unchanged(inner: Array, outer: Array, is_angle: bool = False) -> bool:
         bias = design @ np.linalg.lstsq(design, change)[0]
         fits.append((np.std(change - bias), np.sqrt(np.mean(bias**2)), np.median(np.abs(change))))
     scatter, bias, usual = min(fits)
+    if is_angle and scatter > SCRAMBLED:
+        return False
     return bool(not usual or bias <= SAME * inner.std() + SURE * scatter / np.sqrt(len(inner)))
 
 
 def step_of(env: gym.Env, signals: Signals, dt: float | None) -> float:
-    """Seconds per step. Unless they are given, this resets the env and takes one step with a neutral input."""
+    """Seconds per step. If a wrapper could repeat it, this resets the env and takes one with a neutral input."""
     with Tap(env, dt) as tap:
-        if dt is None:
+        if dt is None and not all(isinstance(each, _PLAIN) for each in _wrappers(env)):
             low, high = np.transpose(signals.input_bounds)
             env.reset()
             tap.step(signals.action(np.clip(0, low, high), float32_bounds(low, high)))

@@ -54,6 +54,7 @@ class Record(Schema):
         notes: what was inferred or left out, and why; and what the data cannot tell.
         smooth_inputs: whether the inputs were read as samples of a smooth signal, and not as held.
         confounded: the inputs that followed the states or each other, so that their own effect is unknown.
+        logged_bounds: the inputs whose bounds are only the range that a log covered.
     """
 
     method: str
@@ -67,6 +68,7 @@ class Record(Schema):
     notes: tuple[str, ...]
     smooth_inputs: bool = False
     confounded: tuple[str, ...] = ()
+    logged_bounds: tuple[str, ...] = ()
 
     def overridden(self, values: Mapping[str, float]) -> "Record":
         """After parameters were set by hand. The verdict was a promise about the fitted values, so it lapses."""

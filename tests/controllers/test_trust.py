@@ -50,7 +50,11 @@ def test_input_limits_replace_a_logs_range_but_not_declared_bounds(logged, model
     assert MPC(logged, target={"theta": 0}, limits={"u": (-3, 3)})([0.0, 2.0]) == -3
     with pytest.warns(EqlctlWarning, match="limit of 'u'"):
         MPC(logged, target={"theta": 0}, limits={"u": (None, 30)})
-    for declared, name in ((model, "force"), (pendulum_model(), "u")):
+    for declared, name in (
+        (model, "force"),
+        (pendulum_model(), "u"),
+        (pendulum_model().refit(as_trial(pendulum_log(99))), "u"),
+    ):
         with pytest.raises(EqlctlError, match="beyond its declared bounds"):
             MPC(declared, target={"theta": 0}, limits={name: (-20, 20)})
 

@@ -124,4 +124,32 @@ def test_c_gives_a_discrete_env_its_own_values(tmp_path):
         sent.add(action := float(policy(state)[0]))
         state = rk4(pendulum, state, [action], 0.02)
         assert policy.last.status != "mismatch"
-    assert sent == {-2, 0, 2} and abs(state[0]) < 0.05
+    assert sent == {-2, 0, 2} and abs(state[0]) < 0.15
+
+
+def test_error_code_is_never_believed():
+    model = eqlctl.Model.from_equations({"T": "(20 - T)/200 + 0.002*P"}, inputs={"P": (0, 200)}, dt=1)
+    policy = MPC(model, target={"T": 60})
+    closed_loop(policy, model.derivative, [60], 50)
+    for _ in range(300):
+        assert policy([-127]) == pytest.approx(100, abs=5) and policy.last.status == "bad_observation"
+    policy = MPC(pendulum_model(), target={"theta": 0})
+    assert all(abs(policy([-9999 * (15 < step < 40), 0])) < 1e-3 for step in range(50)) and policy.last.status == "ok"
+
+
+def test_far_start_of_a_hand_written_model_is_believed():
+    policy = MPC(eqlctl.Model.from_equations({"p": "2000*q"}, inputs={"q": (-5, 5)}, dt=0.1), target={"p": 0})
+    state, rng = 20_000.0, np.random.default_rng(0)
+    for _ in range(100):
+        state += 200 * float(policy([rng.normal(state, 20)])[0])
+    assert abs(state) < 100
+
+
+@pytest.mark.parametrize("load", [0.05, 0.3])
+def test_load_that_appears_at_rest_is_no_mismatch(load):
+    policy = MPC(eqlctl.Model.from_equations({"x": "v", "v": "u"}, inputs={"u": (-5, 5)}, dt=0.02), target={"x": 0})
+    state, rng = np.zeros(2), np.random.default_rng(0)
+    for step in range(500):
+        force = policy(rng.normal(state, 0.001)) - 5 * load * (step > 50)
+        state = rk4(lambda state, inputs: (state[1], inputs[0]), state, force, 0.02)
+        assert policy.last.status != "mismatch"

@@ -45,7 +45,9 @@ def test_ros_stamps_give_the_exact_model():
     eqlctl.testing.assert_equations(model, {"omega": PENDULUM_RATE}, rtol=1e-4)
 
 
-@pytest.mark.parametrize("stamps", [20_000 * TICKS, 1_700_000_000 + 20_000 * TICKS, 3600 * TICKS])
+@pytest.mark.parametrize(
+    "stamps", [20_000 * TICKS, 1_728 * 10**12 + 20_000_000 * TICKS, 1_700_000_000 + 20_000 * TICKS, 3600 * TICKS]
+)
 def test_long_steps_are_refused_until_the_unit_is_given(stamps):
     with pytest.raises(EqlctlError, match=r"may not be seconds.*time_unit"):
         read_pendulum(frame(t=stamps), **POSITIONS)
@@ -57,6 +59,11 @@ def test_long_steps_are_refused_until_the_unit_is_given(stamps):
 def test_smaller_steps_and_hourly_dates_stay_seconds_and_say_so():
     assert "seconds, which makes a step 20 s. If" in read_pendulum(frame(t=20 * TICKS), **POSITIONS)[0].notes[0]
     assert read_pendulum(frame(t=1_700_000_000 + 3600 * TICKS), **POSITIONS)[0].time[1] == 3600
+
+
+def test_rate_in_another_stated_unit_settles_nothing():
+    log = {"t": 20 * TICKS, "x (m)": LOG[:, 1], "v (mm/s)": LOG[:, 2]}
+    assert eqlctl.read_logs(log, time="t", states=["x (m)", "v (mm/s)"])[0].time[1] == 20
 
 
 def test_log_at_rest_takes_the_unit_of_its_fellow():
@@ -122,7 +129,9 @@ def test_torsion_spring_stays_in_radians(size):
     assert not trial.notes
 
 
-@pytest.mark.parametrize(("period", "low"), [(65_536, 0), (65_536, -32_768), (4096, 0), (10_000, 0)])
+@pytest.mark.parametrize(
+    ("period", "low"), [(65_536, 0), (65_536, -32_768), (4096, 0), (10_000, 0), (1440, 0), (5760, 0)]
+)
 def test_counts_that_wrap_are_unwrapped(period, low):
     counts = np.round(0.4 * period * LOG[:, 1]) + low
     log = frame(theta=(counts - low) % period + low)
@@ -136,7 +145,12 @@ def test_counts_that_wrap_are_unwrapped(period, low):
 
 @pytest.mark.parametrize(
     "values",
-    [255 * (TICKS // 20 % 2), np.where(TICKS == 99, -9999, np.round(100 * LOG[:, 1])), np.round(1000 * LOG[:, 3])],
+    [
+        255 * (TICKS // 20 % 2),
+        900 - 7 * TICKS % 700,
+        np.where(TICKS == 99, -9999, np.round(100 * LOG[:, 1])),
+        np.round(1000 * LOG[:, 3]),
+    ],
 )
 def test_switches_spikes_and_noise_are_no_counters(values):
     np.testing.assert_array_equal(read_pendulum(frame(theta=values), angles=[])[0].states[:, 0], values)

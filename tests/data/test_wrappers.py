@@ -71,12 +71,13 @@ NOISE = np.random.default_rng(0)
         (lambda env: wrappers.TransformAction(env, np.negative, env.action_space), "x theta x_dot theta_dot u"),
         (transformed(lambda entries: entries * [100, 1, 1.1, 1]), "obs0 theta obs2 theta_dot force"),
         (transformed(lambda entries: entries + np.array([0, 1, 0, 0])), "x obs1 x_dot theta_dot force"),
+        (transformed(lambda entries: entries * [1, 57.3, 1, 57.3]), "x obs1 x_dot obs3 force"),
         (transformed(lambda entries: entries[[0, 1, 3, 2]]), "x theta obs2 obs3 force"),
         (transformed(lambda entries: NOISE.normal(entries, 0.1)), "x theta x_dot theta_dot force"),
         (lambda env: wrappers.DelayObservation(env, 3), "x theta x_dot theta_dot force"),
         (lambda env: wrappers.StickyAction(env, 0.25), "x theta x_dot theta_dot force"),
     ],
-    ids=["rescaled", "reversed", "other units", "other zero", "exchanged", "noisy", "late", "sticky"],
+    ids=["rescaled", "reversed", "other units", "other zero", "degrees", "exchanged", "noisy", "late", "sticky"],
 )
 def test_names_are_kept_where_they_hold(env, wrapped, names):
     signals = eqlctl.collect(wrapped(env))[0].signals

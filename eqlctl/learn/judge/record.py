@@ -39,7 +39,14 @@ def learned_model(judgement: Judgement, first: Candidates, method: str) -> Model
     ]
     trained = form_of(judgement.trained)
     return _model(
-        judgement, form, trained, constants, method=method, factors=factor_origins(fit.formula, names), front=front
+        judgement,
+        form,
+        trained,
+        constants,
+        method=method,
+        factors=factor_origins(fit.formula, names),
+        front=front,
+        logged_bounds=[name for name, ends in zip(dataset.data.signals.inputs, dataset.logged_bounds) if ends.any()],
     )
 
 
@@ -61,7 +68,14 @@ def refitted_model(judgement: Judgement, model: Model) -> Model:
         for name in model.parameters
     ]
     return _model(
-        judgement, model.form, (model.form, list(model.parameters)), constants, method="refit", factors={}, front=()
+        judgement,
+        model.form,
+        (model.form, list(model.parameters)),
+        constants,
+        method="refit",
+        factors={},
+        front=(),
+        logged_bounds=model.record.logged_bounds if model.record else (),
     )
 
 
