@@ -8,7 +8,7 @@ from typing import Any
 import sympy
 
 from eqlctl.model.mechanics import Mechanics
-from eqlctl.model.operators import FUNCTIONS
+from eqlctl.model.operators import CALLS
 from eqlctl.model.trees import from_trees, require_size, to_tree
 from eqlctl.schema import Schema
 
@@ -96,7 +96,7 @@ class Form(Schema):
                     case ["Pow", base, int(power)] if power > 0:
                         found += [*words([base]), str(power)]
                     case [str(name), *operands]:
-                        found += [name] * (name in FUNCTIONS) + words(operands)
+                        found += [name] * (name in CALLS) + words(operands)
                     case str() if tree in variables:
                         found.append(tree)
             return found
@@ -112,10 +112,11 @@ class Form(Schema):
             match tree:
                 case ["Pow", base, power]:
                     inside = f"{place}__{'denominator' if power == -1 else 'base'}"
+                    power = lift(power, f"{place}__exponent", True, [base]) if unnamed else power
                     return ["Pow", once(tree, lift, base, inside, is_argument), power]
                 case ["Add" | "Mul" as name, *operands]:
                     return [name, *(lift(each, place, is_argument, operands * (name == "Mul")) for each in operands)]
-                case [str(name), *operands] if name in FUNCTIONS:
+                case [str(name), *operands] if name in CALLS:
                     inside = f"{place}__inside_{name}"
                     return [name, *(once([_is_number(a) and tree, a], lift, a, inside, True) for a in operands)]
             return tree

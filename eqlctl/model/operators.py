@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cache, reduce
+from functools import cache, partial, reduce
 from importlib import import_module
 from typing import Any, Literal, NamedTuple
 
@@ -11,8 +11,11 @@ import sympy
 
 from eqlctl.errors import EqlctlError, listing
 from eqlctl.model.mechanics import eliminate
+from eqlctl.model.named import NAMED, Named
 
 Backend = Literal["numpy", "casadi", "torch"]
+
+TINY = 1e-30  # what a root or a logarithm takes in place of anything less, so that it stays finite
 
 
 class Function(NamedTuple):
@@ -40,23 +43,30 @@ FUNCTIONS = {
 }
 ARITHMETIC: dict[str, Callable[[Any, Any], Any]] = {"Add": operator.add, "Mul": operator.mul, "Pow": operator.pow}
 _NAMES = {entry.sympy: name for name, entry in FUNCTIONS.items()}
-_NAMES |= {getattr(sympy, name): name for name in ARITHMETIC}
+_NAMES |= {getattr(sympy, name): name for name in ARITHMETIC} | {each: name for name, each in NAMED.items()}
+CALLS = [*FUNCTIONS, *NAMED]
+SYMPY_OPERATIONS: dict[str, Callable[..., Any]] = {name: entry.sympy for name, entry in FUNCTIONS.items()}
+SYMPY_OPERATIONS |= NAMED | {"Positive": lambda z: z, "power": operator.pow}
 
 
 def operator_name(node: sympy.Expr) -> str:
     if node.func not in _NAMES:
-        raise EqlctlError(f"{node.func.__name__} is not supported; use arithmetic and {listing(FUNCTIONS)}")
+        raise EqlctlError(f"{node.func.__name__} is not supported; use arithmetic and {listing(CALLS)}")
     return _NAMES[node.func]
 
 
 @cache
 def operations(backend: Backend) -> dict[str, Callable[..., Any]]:
     library = import_module(backend)
-    return (
-        ARITHMETIC
-        | {"Sub": operator.sub, "Div": operator.truediv}
-        | {name: getattr(library, getattr(entry, backend)) for name, entry in FUNCTIONS.items()}
-    )
+    table: dict[str, Callable[..., Any]] = ARITHMETIC | {"Sub": operator.sub, "Div": operator.truediv}
+    table |= {name: getattr(library, getattr(entry, backend)) for name, entry in FUNCTIONS.items()}
+    table["Positive"] = lambda z: library.fmax(z, TINY) if backend == "casadi" else library.clip(z, TINY, None)
+    table["power"] = lambda z, p: (z if _is_whole(p) else table["Positive"](z)) ** p
+    return table | {name: partial(function.compute, table) for name, function in NAMED.items()}
+
+
+def _is_whole(exponent: Any) -> bool:
+    return isinstance(exponent, int | float | sympy.Number) and float(exponent).is_integer()
 
 
 class Program:
@@ -81,8 +91,13 @@ class Program:
         if node not in self._places:
             if node.is_number:
                 self._places[node] = self.append("number", int(node) if node.is_Integer else float(node))
+            elif isinstance(node, Named):
+                self._places[node] = self._place(node.written_out())
             else:
-                self._places[node] = self.append(operator_name(node), [self._place(each) for each in node.args])
+                operands = [self._place(each) for each in node.args]
+                if isinstance(node, sympy.log) or (node.is_Pow and not _is_whole(node.exp)):
+                    operands[0] = self.append("Positive", operands[:1])
+                self._places[node] = self.append(operator_name(node), operands)
         return self._places[node]
 
     def run(self, table: Mapping[str, Callable[..., Any]], variables: Iterable[Any]) -> list[Any]:

@@ -9,7 +9,7 @@ from typing import Any
 import sympy
 
 from eqlctl.errors import EqlctlError, require_known
-from eqlctl.model.operators import FUNCTIONS
+from eqlctl.model.operators import CALLS
 from eqlctl.model.trees import from_trees, symbols_of
 
 MAX_TEXT = 20_000
@@ -31,7 +31,7 @@ def as_expression(value: Any, variables: Sequence[str]) -> sympy.Expr:
         """Names become string literals, so that `lambda` or `ang. vel` is as good as any."""
         name = match[2] or match[1]
         if match[3]:
-            require_known([name], [*FUNCTIONS, "sqrt"], "function")
+            require_known([name], [*CALLS, "sqrt"], "function")
             return match[0]
         return repr(float(sympy.pi)) if name == "pi" and name not in variables else repr(name)
 

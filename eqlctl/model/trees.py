@@ -7,6 +7,7 @@ from typing import Any
 import sympy
 
 from eqlctl.errors import EqlctlError, require_known
+from eqlctl.model.named import NAMED
 from eqlctl.model.operators import ARITHMETIC, FUNCTIONS, operator_name
 
 MAX_NODES = 100_000
@@ -67,6 +68,8 @@ def _from_tree(tree: Any, variables: Mapping[str, sympy.Expr]) -> sympy.Expr:
 
 
 def _takes(name: str, count: int) -> bool:
+    if name in NAMED:
+        return count == NAMED[name].arity
     if name in FUNCTIONS:
         return count == 1 if FUNCTIONS[name].arity == 1 else 2 <= count <= MAX_CHOICES
     return count == 2 if name == "Pow" else name in ARITHMETIC and count >= 2
@@ -78,7 +81,7 @@ def _apply(name: str, operands: list[sympy.Expr]) -> sympy.Expr:
     if name in FUNCTIONS and not all(operand.is_number for operand in operands):
         # Left to itself SymPy rewrites some calls into functions that the table lacks.
         return FUNCTIONS[name].sympy(*operands, evaluate=False)
-    result = getattr(sympy, name)(*operands)
+    result = (NAMED.get(name) or getattr(sympy, name))(*operands)
     for factor in sympy.Mul.make_args(result):
         if factor.is_number:
             _finite(factor)

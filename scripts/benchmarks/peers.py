@@ -8,11 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from eqlctl import Trial
+from eqlctl import EQL, Trial
 from eqlctl.arrays import Array
+from eqlctl.learn.propose.protocol import Proposal
 
 Predictor = Callable[[Array], Array]
 THRESHOLDS = (1.0, 0.3, 0.1, 0.03, 0.01, 0.003, 0.001)
+
+
+class NoNetwork(EQL):
+    """The default method with its network switched off."""
+
+    def propose_units(self, request: Any, round_number: int, rng: Any) -> Proposal:
+        return Proposal()
 
 
 def best_of(candidates: Iterable[Predictor], x: Array, y: Array, seconds: float) -> Predictor:
@@ -62,6 +70,22 @@ def sindy_table(x: Array, y: Array, test_x: Array, test_y: Array, seconds: float
             yield _linear(lambda points, library=library: np.asarray(library.transform(points)), weights)  # type: ignore[misc]
 
     return best_of(candidates(), test_x, test_y, seconds)
+
+
+def sindy_flow(time: Array, path: Array, test_x: Array, test_y: Array) -> Predictor:
+    """STLSQ on polynomials, with or without sinusoids, and with plain or smoothed derivatives."""
+    import pysindy as ps
+
+    def candidates() -> Iterator[Predictor]:
+        smoothed = (ps.SmoothedFiniteDifference(smoother_kws={"window_length": size}) for size in (11, 31, 71))
+        rates = [ps.FiniteDifference(order=4)(path, time), *(each(path, time) for each in smoothed)]
+        for rate, degree, waves, threshold in product(rates, (1, 2, 3, 4), (False, True), THRESHOLDS):
+            library = ps.PolynomialLibrary(degree) + ps.FourierLibrary(1) if waves else ps.PolynomialLibrary(degree)
+            columns = np.asarray(library.fit_transform(path))
+            weights = ps.STLSQ(threshold, alpha=1e-6).fit(columns, np.asarray(rate)).coef_
+            yield _linear(lambda points, library=library: np.asarray(library.transform(points)), weights)  # type: ignore[misc]
+
+    return best_of(candidates(), test_x, test_y, 60)
 
 
 def _linear(columns: Predictor, weights: Array) -> Predictor:

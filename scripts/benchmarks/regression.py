@@ -13,18 +13,12 @@ import peers
 
 import eqlctl
 from eqlctl.experiments.grid import grid
-from eqlctl.learn.propose.protocol import Proposal
 from eqlctl.regress.equations import written
 from eqlctl.regress.estimator import SymbolicRegressor
 from eqlctl.regress.tables import Regression
 
 EASY = ["division", "F-1", "F-2", "F-3"]
 HARD = ["F-4", "cart", "arm"]
-
-
-class NoNetwork(eqlctl.EQL):
-    def propose_units(self, request: Any, round_number: int, rng: Any) -> Proposal:
-        return Proposal()
 
 
 class SparseFitAlone(SymbolicRegressor):
@@ -34,7 +28,7 @@ class SparseFitAlone(SymbolicRegressor):
         self.budget, self.random_state = 1e-3, random_state
 
     def _learn(self, data: Any, names: Any, outputs: Any, rng: Any) -> Any:
-        regression = Regression(data, NoNetwork(), self.budget, rng)
+        regression = Regression(data, peers.NoNetwork(), self.budget, rng)
         return [written(data, *regression.learn(row), names, outputs)[0] for row in range(len(outputs))]
 
 

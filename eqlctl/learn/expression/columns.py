@@ -9,11 +9,13 @@ import sympy
 
 from eqlctl.arrays import Array
 from eqlctl.learn.expression.formula import Formula
-from eqlctl.learn.expression.terms import Monomial, Polynomial, Slot
-from eqlctl.learn.expression.values import Values
-from eqlctl.model.operators import FUNCTIONS, operations
+from eqlctl.learn.expression.terms import Factor, Monomial, Polynomial, Slot, Term
+from eqlctl.learn.expression.values import NUDGE, Values
+from eqlctl.model.factors import KINDS
+from eqlctl.model.operators import SYMPY_OPERATIONS, operations
 
-NUDGE = 1e-7  # of a value: near the root of the machine's precision, as a forward difference wants
+LEVEL_ROWS = 100
+SIMPLE = 6  # the denominator of every simple fraction
 POLE_CLEARANCE = 1e-3  # of a divisor's mean
 
 
@@ -34,6 +36,8 @@ class Columns(Values):
 
     def effects(self, slot: Slot, monomials: Sequence[Monomial]) -> Array:
         """(monomials, outputs, n): how the outputs change with the constant of each monomial in `slot`."""
+        if slot in self._adjoints and slot.role == "argument":
+            return np.array([self.effect(self._adjoints, slot, monomial) for monomial in monomials])
         if slot in self._adjoints:
             return self.stacked(monomials)[:, None, :] * self._adjoints[slot]
         effects = self.formula.form.effects(self, slot, monomials, self.predictions)
@@ -50,6 +54,20 @@ class Columns(Values):
         """Whether every denominator stays well above zero on these points, or the mass matrix positive definite."""
         return all(each.min() > clearance * each.mean() > 0 for each in self.formula.form.divisors(self))
 
+    def levelled(self, moved: Formula) -> Formula:
+        """A step of the constants, bent so that a term such as a·exp(kx) keeps the size that the slopes predicted."""
+        factors = {f for _, m in self.formula.terms for f in m if f.is_of_unit and KINDS[f.kind].scales}
+        rows = slice(None, None, 1 + self.variables.shape[1] // LEVEL_ROWS)
+        changes: dict[Term, float] = {}
+        for factor in sorted(factors):
+            old, new = self.monomial((factor,))[rows], Columns(moved, self.variables[:, rows]).monomial((factor,))
+            weights = (old / np.abs(old).max()) ** 2
+            growth = float(weights @ np.nan_to_num(np.log(new / old), neginf=0, posinf=0) / weights.sum())
+            for slot, monomial in (term for term in self.formula.terms if factor in term[1]):
+                constant = changes.get((slot, monomial), moved.sums[slot][monomial])
+                changes[slot, monomial] = float((constant + self.sums[slot][monomial] * growth) * np.exp(-growth))
+        return moved.changed(changes) if changes else moved
+
     @cached_property
     def _adjoints(self) -> dict[Slot, Array]:
         return self.adjoints(self.formula.form.seeds(self, self.predictions))
@@ -65,12 +83,18 @@ class Symbols(Values):
     """A formula in SymPy, over variables with these names."""
 
     def __init__(self, formula: Formula, names: Sequence[str]) -> None:
-        table = {name: entry.sympy for name, entry in FUNCTIONS.items()}
-        super().__init__(formula.sums, [sympy.Symbol(name) for name in names], table, sympy.S.One)
+        super().__init__(formula.sums, [sympy.Symbol(name) for name in names], SYMPY_OPERATIONS, sympy.S.One)
         self.formula = formula
 
     def outputs(self) -> list[sympy.Expr]:
         return self.formula.form.outputs(self)
+
+    def shapes(self, factor: Factor) -> list[Any]:
+        """An exponent that is a simple fraction is written as one."""
+        shapes = super().shapes(factor)
+        if KINDS[factor.kind].has_exponent and isinstance(shapes[0], float) and (SIMPLE * shapes[0]).is_integer():
+            return [sympy.Rational(round(SIMPLE * shapes[0]), SIMPLE)]
+        return shapes
 
     def weighted(self, polynomial: Polynomial) -> Any:
         exact = {

@@ -25,6 +25,8 @@ from eqlctl.learn.expression.terms import (
     units_behind,
 )
 
+LIBRARY = "library"  # the origin of a unit that was listed
+
 
 @dataclass(frozen=True, eq=False)
 class Formula:
@@ -62,6 +64,15 @@ class Formula:
         """The terms whose constants are fitted, in the order of every Jacobian's columns."""
         slots = self.outer_slots + [argument(unit) for unit in self.live_units]
         return [(slot, m) for slot in slots for m in self.sums[slot] if (slot, m) not in self.fixed]
+
+    @property
+    def library_factors(self) -> list[Factor]:
+        factors = dict.fromkeys(factor for _, monomial in self.terms for factor in monomial if factor.is_of_unit)
+        return [factor for factor in factors if self.origins.get(factor.key) == LIBRARY]
+
+    def is_held(self, unit: int) -> bool:
+        """Whether some weight in its argument is not fitted."""
+        return any((argument(unit), monomial) in self.fixed for monomial in self.sums[argument(unit)])
 
     @property
     def constants(self) -> list[float]:
@@ -118,7 +129,7 @@ class Formula:
 
     def renamed(self, unit: int, new: int) -> "Formula":
         def rename(monomial: Monomial) -> Monomial:
-            return times(tuple(Factor(f.kind, new) if f.kind != "variable" and f.key == unit else f for f in monomial))
+            return times(tuple(Factor(f.kind, new) if f.is_of_unit and f.key == unit else f for f in monomial))
 
         slots = {slot: argument(new) if slot == argument(unit) else slot for slot in self.sums}
         return Formula(

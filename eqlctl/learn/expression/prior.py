@@ -10,18 +10,16 @@ import numpy as np
 from eqlctl.arrays import Array
 from eqlctl.learn.expression.columns import Columns
 from eqlctl.learn.expression.forms import QUOTIENT
-from eqlctl.learn.expression.formula import Formula
-from eqlctl.learn.expression.terms import Monomial, Term, variable
-from eqlctl.model.factors import FACTOR_COST, FAMILIES, KINDS
+from eqlctl.learn.expression.formula import LIBRARY, Formula
+from eqlctl.learn.expression.terms import Monomial, Term, argument, variable, variables_behind
+from eqlctl.model.factors import FACTOR_COST, KINDS
 
 TERM_COST, UNIT_COST = 7.0, 2.0  # with its factors' costs, about what the luckiest wrong term gains by chance
-NEARBY, NEARBY_POLE_COST = (
-    0.1,
-    25.0,
-)  # a divisor that falls to that share of its mean is more often a stand-in than physics
+LIBRARY_COST = 8.0  # of choosing among its kinds, so that a shape does not displace a constant and a slope by luck
+NEARBY, NEARBY_POLE_COST = 0.1, 25.0  # a divisor that falls to that share of its mean is more often a stand-in
 UNUSUAL_FORCE_COST = 15.0  # most machines are linear in their inputs, and a joint's forces add
 READABLE_TERMS, UNREADABLE_COST = 7, 60.0  # an approximation is only of use if it is short
-STAND_IN_COST = 25.0  # where the truth is out of reach, a sinusoid or a denominator can mimic some of anything
+STAND_IN_COST = 25.0  # where the truth is out of reach, a unit or a denominator can mimic some of anything
 DEGREE_COST = 3.0  # so can long products: times the square of the factors beyond the first
 MOST_CONSTANTS = 480  # in a whole model, so that their covariance fits in its file
 INSIDE_PROBES, AROUND_PROBES = 256, 512
@@ -29,7 +27,7 @@ INSIDE_PROBES, AROUND_PROBES = 256, 512
 
 @cache
 def term_cost(monomial: Monomial) -> float:
-    return TERM_COST + sum(FACTOR_COST if f.kind == "variable" else KINDS[f.kind].cost for f in monomial)
+    return TERM_COST + sum(KINDS[f.kind].cost if f.is_of_unit else FACTOR_COST for f in monomial)
 
 
 def is_short(explicit: Formula, slack: float = 1.0) -> bool:
@@ -38,15 +36,25 @@ def is_short(explicit: Formula, slack: float = 1.0) -> bool:
 
 
 def needs_no_unit(formula: Formula) -> bool:
-    """Not if it is a long quotient, or may hold a unit's series: a variable cubed, or one below the line."""
+    """Not if it is a long quotient, or may hold a unit's series: a variable thrice in a term, or one below the line."""
     most = {"denominator": 0}
-    is_series = any(m.count(f) > most.get(slot.role, 2) for slot, m in formula.terms for f in m if f.kind == "variable")
+    is_series = any(
+        sum(f.key in variables_behind(formula.sums, (other,)) for other in m) > most.get(slot.role, 2)
+        for slot, m in formula.terms
+        for f in m
+        if f.kind == "variable"
+    )
     return not is_series and (formula.form is not QUOTIENT or is_short(formula))
 
 
+def unit_cost(formula: Formula, unit: int) -> float:
+    """Besides that of the terms in its argument."""
+    is_fitted = any((argument(unit), monomial) not in formula.fixed for monomial in formula.sums[argument(unit)])
+    return UNIT_COST * is_fitted + LIBRARY_COST * (formula.origins.get(unit) == LIBRARY)
+
+
 def size_of(formula: Formula) -> float:
-    fitted_units = {slot.key for slot, _ in formula.terms if slot.role == "argument"}
-    return sum(term_cost(monomial) for _, monomial in formula.terms) + UNIT_COST * len(fitted_units)
+    return sum(term_cost(m) for _, m in formula.terms) + sum(unit_cost(formula, unit) for unit in formula.live_units)
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,8 +100,8 @@ class Prior:
         is_curved = sum(factor in self.inputs for factor in monomial) > (slot.role in ("numerator", "force"))
         is_friction = len(monomial) == 3 and monomial[1:] == (variable(slot.key),) * 2
         is_mixed = slot.role == "force" and len(monomial) > 1 and not is_friction
-        learned = [factor for factor in monomial if factor.key >= len(self.inside)]
-        is_flexible = slot.role == "denominator" or any(factor.kind in FAMILIES["sinusoid"] for factor in learned)
+        learned = [factor for factor in monomial if factor.is_of_unit and factor.key >= len(self.inside)]
+        is_flexible = slot.role == "denominator" or any(KINDS[factor.kind].start is None for factor in learned)
         degree = (len(learned) + sum(factor.kind == "variable" for factor in monomial)) * (slot.role == "numerator")
         stand_in = STAND_IN_COST * is_flexible + DEGREE_COST * max(0, degree - 1) ** 2
         is_foreign = slot.role == "force" and any(

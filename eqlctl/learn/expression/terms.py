@@ -5,12 +5,21 @@ from itertools import combinations_with_replacement
 from math import comb
 from typing import NamedTuple
 
+from eqlctl.model.factors import KINDS
+
 
 class Factor(NamedTuple):
-    """`kind` is "variable", with `key` its column, or one of the table of kinds, with `key` a unit."""
+    """`kind` is "variable", with `key` its column, or one of the table of kinds, with `key` a unit.
+
+    In an argument it may also be "shape": that term adds nothing, and its constant is the kind's shape number `key`.
+    """
 
     kind: str
     key: int
+
+    @property
+    def is_of_unit(self) -> bool:
+        return self.kind in KINDS
 
 
 class Slot(NamedTuple):
@@ -28,6 +37,14 @@ Sums = Mapping[Slot, Polynomial]
 
 def variable(column: int) -> Factor:
     return Factor("variable", column)
+
+
+def shape(number: int) -> Monomial:
+    return (Factor("shape", number),)
+
+
+def is_shape(monomial: Monomial) -> bool:
+    return len(monomial) == 1 and monomial[0].kind == "shape"
 
 
 def argument(unit: int) -> Slot:
@@ -51,7 +68,7 @@ def combine(weighted: Iterable[tuple[float, Polynomial]]) -> Polynomial:
 
 
 def units_in(monomials: Iterable[Monomial]) -> list[int]:
-    return list(dict.fromkeys(f.key for monomial in monomials for f in monomial if f.kind != "variable"))
+    return list(dict.fromkeys(f.key for monomial in monomials for f in monomial if f.is_of_unit))
 
 
 def units_behind(sums: Sums, monomials: Iterable[Monomial]) -> list[int]:
@@ -74,3 +91,9 @@ def near(monomials: list[Monomial], factors: list[Factor]) -> list[Monomial]:
     """Each monomial with one factor more, one fewer, or one exchanged."""
     fewer = [m[:place] + m[place + 1 :] for m in monomials for place in range(len(m))]
     return fewer + [times(m, (factor,)) for m in dict.fromkeys(monomials + fewer) for factor in factors]
+
+
+def variables_behind(sums: Sums, monomial: Monomial) -> frozenset[int]:
+    """The columns that it depends on."""
+    inner = [m for unit in units_behind(sums, [monomial]) for m in sums[argument(unit)]]
+    return frozenset(f.key for m in [monomial, *inner] for f in m if f.kind == "variable")

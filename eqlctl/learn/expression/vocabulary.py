@@ -4,8 +4,20 @@ from collections.abc import Iterable
 from itertools import pairwise
 
 from eqlctl.learn.expression.formula import Formula
-from eqlctl.learn.expression.terms import Factor, Monomial, Polynomial, Slot, argument, units_in, variable
+from eqlctl.learn.expression.terms import (
+    Factor,
+    Monomial,
+    Polynomial,
+    Slot,
+    Term,
+    argument,
+    units_in,
+    variable,
+    variables_behind,
+)
 from eqlctl.model.factors import FAMILIES, KINDS
+
+MOST_LONE = 2  # in a term
 
 
 class Vocabulary:
@@ -18,6 +30,8 @@ class Vocabulary:
     Attributes:
         blank: the units that every search has to hand. families: that of each learned unit.
         sharpest: for some units, the largest deviation of the argument that the data could resolve.
+        nests: whether a unit may stand in another's argument. wrapped: the angles whose logged values wrap.
+        sources: who first offered each term, unless it was the library.
     """
 
     def __init__(self, width: int, plain: Iterable[int], angles: Iterable[int] = ()) -> None:
@@ -29,6 +43,9 @@ class Vocabulary:
         )
         self.families: dict[int, str] = {}
         self.sharpest: dict[int, float] = {}
+        self.nests = True
+        self.wrapped: set[int] = set()
+        self.sources: dict[Term, str] = {}
 
     def new_unit(self, family: str = "sinusoid") -> int:
         self.families[unit := self.width + len(self.families)] = family
@@ -43,6 +60,17 @@ class Vocabulary:
                 polynomial: Polynomial = {(variable(column),): kind.start / deviation}
                 self.blank = self.blank.with_unit(unit, polynomial, f"{kind.family} of a rate")
 
+    def offers(self, kind: str, columns: frozenset[int]) -> bool:
+        """Whether the library may put this kind on these variables. A rate has its own smooth sign already."""
+        if kind in ("angle", "wrapped angle"):
+            return (kind == "angle") == self.wrapped.isdisjoint(columns)
+        rates = [variables_behind(self.blank.sums, (Factor(kind, unit),)) for unit in self.sharpest]
+        return not (KINDS[kind].start and columns in rates)
+
+    def is_learned(self, unit: int) -> bool:
+        """Not if every search has it to hand."""
+        return unit in self.families and unit not in self.sharpest
+
     def is_sinusoid(self, unit: int) -> bool:
         """Whether `unit` is a learned one."""
         return self.families.get(unit) == "sinusoid"
@@ -53,10 +81,9 @@ class Vocabulary:
 
     def allows(self, slot: Slot, monomial: Monomial) -> bool:
         """An angle's sin² is always written as 1 - cos², and its sin and cos are never inside a unit."""
-        if slot.role == "argument" and any(unit < self.width for unit in units_in([monomial])):
+        if slot.role == "argument" and any(unit < self.width or not self.nests for unit in units_in([monomial])):
             return False
-        if sum(f.kind != "variable" and KINDS[f.kind].is_lone for f in monomial) > (
-            slot.role in ("numerator", "force")
-        ):
+        lone = [f.kind for f in monomial if f.is_of_unit and KINDS[f.kind].is_lone]
+        if len(lone) > (MOST_LONE if slot.role in ("numerator", "force") else 0) or len(set(lone)) < len(lone):
             return False
         return not any(a == b and a.kind == "sin" and a.key < self.width for a, b in pairwise(monomial))

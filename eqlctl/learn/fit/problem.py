@@ -138,7 +138,7 @@ class Fit:
 
     def moved(self, step: Array, share: float) -> "Fit | None":
         formula = self.formula.with_constants((step + self.formula.constants).tolist())
-        return measure(self.problem, self.linear.moved(formula, step, share))
+        return measure(self.problem, self.linear.moved(self.linear.columns.levelled(formula), step, share))
 
     def mixed(self, other: "Fit", taken: Any) -> "Fit":
         return other if taken else self

@@ -9,8 +9,8 @@ import numpy as np
 from eqlctl.arrays import Array
 from eqlctl.learn.budget import Budget
 from eqlctl.learn.expression import Columns, Formula, Monomial, Slot
-from eqlctl.learn.expression.columns import NUDGE
 from eqlctl.learn.expression.prior import Prior
+from eqlctl.learn.expression.values import NUDGE
 from eqlctl.learn.fit.problem import ROUNDING, Attempt, Linear
 from eqlctl.learn.fit.simulation import Segments
 from eqlctl.learn.fit.weak import LEAST_SCALE

@@ -6,10 +6,10 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from eqlctl.arrays import Array
-from eqlctl.learn.expression import Columns, Monomial, Slot, Symbols, argument, variable
+from eqlctl.learn.expression import Columns, Monomial, Slot, Symbols, variable
 from eqlctl.learn.expression.forms import Lagrangian
 from eqlctl.learn.expression.prior import term_cost
-from eqlctl.learn.expression.terms import near, products, units_behind
+from eqlctl.learn.expression.terms import near, products, variables_behind
 from eqlctl.learn.fit.problem import Fit
 from eqlctl.learn.judge.writing import place_of
 from eqlctl.learn.propose.library import FEW
@@ -126,9 +126,7 @@ class Rivals:
 
     def _variables(self, monomial: Monomial) -> frozenset[int]:
         """Those that it depends on; none if one is a declared angle, whose sin and cos are no series."""
-        sums = self._fit.formula.sums
-        inner = [m for unit in units_behind(sums, [monomial]) for m in sums[argument(unit)]]
-        found = frozenset(f.key for m in [monomial, *inner] for f in m if f.kind == "variable")
+        found = variables_behind(self._fit.formula.sums, monomial)
         return found if found.isdisjoint(self._fit.problem.dataset.vocabulary.angles) else frozenset()
 
     def _candidates(self) -> dict[Slot, list[Monomial]]:

@@ -7,6 +7,7 @@ import sympy
 
 from eqlctl.learn.expression import Formula, Slot, Symbols
 from eqlctl.learn.expression.forms import POTENTIAL, Lagrangian, mass
+from eqlctl.learn.expression.terms import is_shape
 from eqlctl.learn.fit.problem import Fit
 from eqlctl.learn.fit.rows import RowProblem
 from eqlctl.model.form import Form
@@ -60,6 +61,7 @@ def factor_origins(formula: Formula, names: Sequence[str]) -> dict[str, str]:
         if factor.kind == "variable"
         else formula.origins[factor.key]
         for factor in dict.fromkeys(factor for _, monomial in formula.terms for factor in monomial)
+        if factor.kind != "shape"
     }
 
 
@@ -76,7 +78,7 @@ def constants_of(fit: Fit, names: Sequence[str], outputs: Sequence[str]) -> list
     return [
         Constant(
             place=place_of(slot, symbols, outputs),
-            term=show(symbols.monomial(monomial)),
+            term="its shape" if is_shape(monomial) else show(symbols.monomial(monomial)),
             value=value,
             standard_error=error,
         )

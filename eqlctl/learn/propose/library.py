@@ -3,9 +3,10 @@
 from collections.abc import Iterable
 
 from eqlctl.arrays import Array
-from eqlctl.learn.expression import Columns, Factor, Formula, Monomial, Slot, Vocabulary, argument, times
+from eqlctl.learn.expression import Columns, Factor, Formula, Monomial, Slot, Vocabulary, argument, times, variable
 from eqlctl.learn.expression.terms import near, products, units_behind
 from eqlctl.learn.fit.problem import Fit
+from eqlctl.model.factors import KINDS
 
 MOST_DEGREE, MOST_INNER_DEGREE = 8, 3
 LISTED_DEGREE, MANY, FEW = 4, 1100, 200  # products listed above the line, and elsewhere; higher ones are grown
@@ -30,11 +31,17 @@ def propose_products(fit: Fit, vocabulary: Vocabulary) -> dict[Slot, list[Monomi
         else:
             shorter = products(plain, 2, MANY // max(len(spare), 1))
             listed = products(plain, LISTED_DEGREE, MANY) + products(tuple(live), 2, FEW // 2)
+            listed += products(tuple(f for f in spare if formula.is_held(f.key)), 2, FEW // 2)
             listed += [times((factor,), rest) for factor in spare for rest in shorter]
             listed += near(present, [*plain, *live]) + used + [times(m, (f,)) for m in present for f in spare]
         proposals[slot] = [m for m in dict.fromkeys(listed) if len(m) <= MOST_DEGREE and vocabulary.allows(slot, m)]
+    # A shape may be of a sum, unless its gain is held: then it is of that variable alone.
+    for unit in (each for each in formula.live_units if vocabulary.is_learned(each)):
+        if not (formula.is_held(unit) or vocabulary.is_sinusoid(unit)):
+            has_offset = not KINDS[vocabulary.factors_of([unit])[0].kind].scales
+            proposals[argument(unit)] = [*[()] * has_offset, *((variable(column),) for column in vocabulary.plain)]
     ranks = {f.key: (len(units_behind(formula.sums, formula.sums[argument(f.key)])), f.key) for f in spare}
-    for unit in filter(vocabulary.is_sinusoid, formula.live_units):
+    for unit in (each for each in formula.live_units if vocabulary.is_sinusoid(each) and not formula.is_held(each)):
         # A unit joins only the argument of one that ranks above it, so no cycle forms however many join at once.
         inner = [*plain, *(factor for factor in spare if ranks[factor.key] < ranks[unit])]
         close = near(list(formula.sums[argument(unit)]), [f for f in inner if f in plain or f in live])

@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from eqlctl.learn.budget import Budget
-from eqlctl.learn.expression import Formula
+from eqlctl.learn.expression import Formula, argument
 from eqlctl.learn.expression.forms import QUOTIENT
-from eqlctl.learn.expression.prior import MOST_CONSTANTS, is_short, needs_no_unit
-from eqlctl.learn.fit.problem import Fit
+from eqlctl.learn.expression.prior import MOST_CONSTANTS, TERM_COST, is_short, needs_no_unit
+from eqlctl.learn.fit.problem import Fit, fit_constants
 from eqlctl.learn.fit.rows import RowProblem
 from eqlctl.learn.fit.weak import WeakForm
 from eqlctl.learn.prepare.dataset import Dataset
@@ -27,6 +27,7 @@ CLOSE, SETTLED = 8.0, 1.6  # times the weak form's precision: a miss that could 
 OUTCLASSED = 2.0  # a formula that misses by this many times as much as another will not catch up
 CORRECTIONS, TRIMMINGS = 2, 3
 FEW_STEPS = 0.005  # of the usable ones: a change of fewer needs no new search
+GUIDING = 0.1  # a formula that misses by less corrects the quotients
 AS_WELL = 1.25  # times the mean miss
 
 
@@ -112,6 +113,30 @@ class Candidates:
                 each.improve(problem, shared)
         return replace(self, outputs=outputs)
 
+    def reshaped(self) -> "Candidates":
+        """With shapes from the library, on quotients that are corrected if the data is clean enough to tell."""
+        weak, outputs = self.weak, list(map(copy, self.outputs))
+        if not outputs[0].proposer.lists_terms:
+            return self
+        is_clean = max(weak.dataset.widths[each.output] for each in outputs) == 1
+        if is_clean and self.miss < GUIDING and not weak.dataset.data.signals.derived:
+            weak = weak.corrected(self.closest)
+        gains = []
+        for done, each in enumerate(outputs):
+            problem = weak.problem([each.output])
+            with weak.budget.share(1 / (len(outputs) - done)):
+                before = fit_constants(problem, each.best)
+                if weak is not self.weak:
+                    each.improve(problem, shared_units(outputs[:done]))
+                each.reshape(problem)
+            gains.append(before.score - each.front[0].score if before else 0.0)
+        if max(gains) < TERM_COST:
+            return self
+        for each in outputs:
+            if (shared := shared_units(outputs, each)).units.sums and weak.budget.allows():
+                each.improve(weak.problem([each.output]), shared)
+        return replace(self, weak=weak, outputs=outputs).with_mechanisms().trimmed()
+
     def with_mechanisms(self) -> "Candidates":
         """Many terms of a Lagrangian are near twins. On clean data, correcting the quotients tells them apart."""
         dataset, weak, found = self.weak.dataset, self.weak, self
@@ -163,11 +188,12 @@ class Candidates:
         return self.weak.corrected(self.guide) if self.guide and formula.form is not QUOTIENT else self.weak
 
     def _merged(self, formulas: list[Formula]) -> Formula:
-        """Every rate's formula in one. A sinusoid that two rates have tuned differently is kept for each."""
+        """Every rate's formula in one. A unit that two rates have tuned differently is kept for each."""
         vocabulary = self.weak.dataset.vocabulary
         merged = vocabulary.blank
         for own in (formula.restricted(formula.outer_slots) for formula in formulas):
-            for unit in filter(vocabulary.is_sinusoid, [each for each in own.live_units if each in merged.live_units]):
-                own = own.renamed(unit, vocabulary.new_unit())
+            for unit in filter(vocabulary.is_learned, [each for each in own.live_units if each in merged.live_units]):
+                if own.sums[argument(unit)] != merged.sums[argument(unit)]:
+                    own = own.renamed(unit, vocabulary.new_unit(vocabulary.families[unit]))
             merged = merged.joined(own)
         return merged

@@ -13,8 +13,8 @@ import numpy as np
 from eqlctl.arrays import Array
 from eqlctl.learn.expression import Formula, Term, Vocabulary, argument
 from eqlctl.learn.expression.forms import mass
-from eqlctl.learn.expression.prior import UNIT_COST, term_cost
-from eqlctl.learn.expression.terms import units_behind, units_in
+from eqlctl.learn.expression.prior import term_cost, unit_cost
+from eqlctl.learn.expression.terms import is_shape, units_behind, units_in
 from eqlctl.learn.fit.problem import Fit, Problem, fit_constants
 from eqlctl.learn.propose.protocol import Terms
 from eqlctl.learn.search.front import pareto
@@ -180,7 +180,7 @@ def unit_effects(fit: Fit, terms: list[Term]) -> tuple[Array, Array]:
 def _unit_cost(formula: Formula, unit: int) -> float:
     slot = argument(unit)
     costs = [term_cost(monomial) for monomial in formula.sums[slot] if (slot, monomial) not in formula.fixed]
-    return UNIT_COST + sum(costs) if costs else 0.0
+    return unit_cost(formula, unit) + sum(costs)
 
 
 def _costs_to_add(formula: Formula, terms: list[Term]) -> Array:
@@ -213,6 +213,6 @@ def _is_essential(fit: Fit, term: Term) -> bool:
     if slot.role != "argument":
         return slot.role == "mass" and not monomial and slot in (mass(k, k) for k in range(MAX_JOINTS))
     polynomial = fit.formula.sums[slot]
-    if monomial and sum(map(bool, polynomial)) == 1:
+    if is_shape(monomial) or (monomial and sum(bool(m) and not is_shape(m) for m in polynomial) == 1):
         return True
     return bool(np.mean((polynomial[monomial] * fit.linear.columns.monomial(monomial)) ** 2) > MOST_TURN**2)

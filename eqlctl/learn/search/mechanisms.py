@@ -17,6 +17,7 @@ from eqlctl.learn.fit.rows import RowProblem
 from eqlctl.learn.propose.library import FEW, MANY
 from eqlctl.learn.search.linkages import planar_bases
 from eqlctl.learn.search.subsets import backward_path
+from eqlctl.model.factors import KINDS
 
 RUNNERS_UP = 40  # the best fit need not be positive definite all the way round
 MOST_POWER = 6  # of a factor in an energy; higher ones only make a series for a unit that is yet to be found
@@ -92,7 +93,8 @@ def propose_mechanical(fit: Fit, vocabulary: Vocabulary) -> dict[Slot, list[Mono
     formula = fit.formula
     poses = _pose_factors(formula, vocabulary)
     learned = vocabulary.factors_of(formula.units)
-    of_pose = [f for f in learned if all(g in poses for m in formula.sums[Slot("argument", f.key)] for g in m)]
+    smooth = [f for f in learned if not KINDS[f.kind].is_lone]
+    of_pose = [f for f in smooth if all(g in poses for m in formula.sums[Slot("argument", f.key)] for g in m)]
     proposals = _library(formula, vocabulary)
     for slot, listed in proposals.items():
         if slot.role == "force":
@@ -102,7 +104,7 @@ def propose_mechanical(fit: Fit, vocabulary: Vocabulary) -> dict[Slot, list[Mono
             # Friction is odd in the joint's own rate.
             own = variable(slot.key)
             odd = [own, *(f for f in learned if list(formula.sums[Slot("argument", f.key)]) == [(own,)])]
-            listed += [times((own, own, factor)) for factor in odd]
+            listed += [times((own, own, factor)) for factor in odd] + [times((own, factor)) for factor in odd[1:]]
         else:
             nearby = near(list(formula.sums[slot]), poses)
             listed += [m for m in nearby if max(map(m.count, m), default=0) <= MOST_POWER]

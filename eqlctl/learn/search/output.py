@@ -7,10 +7,11 @@ import numpy as np
 
 from eqlctl.errors import EqlctlError
 from eqlctl.learn.expression import Formula, Vocabulary, argument
-from eqlctl.learn.fit.problem import Fit
+from eqlctl.learn.fit.problem import Fit, fit_constants
 from eqlctl.learn.fit.rows import RowProblem
 from eqlctl.learn.propose.protocol import Proposal, Proposer, Request
 from eqlctl.learn.search.descent import Effort, best_first, search
+from eqlctl.learn.search.reshaping import reshaped
 
 SPARSE_EVIDENCE = 35.0  # at which a term must cut the variance by a quarter
 
@@ -56,6 +57,12 @@ class OutputSearch:
             if len(start.terms) <= 2 * self.effort.most_terms and problem.budget.allows():
                 self._explore(problem, [blank.joined(start)])
 
+    def reshape(self, problem: RowProblem) -> None:
+        """Search with the library's shapes in place of what may stand in for them."""
+        if fit := fit_constants(problem, self.best):
+            fits = [each for each in self.front if each.problem is problem]
+            self.front = best_first(fits + reshaped(fit, self.proposer.propose_terms, self.vocabulary, self.effort))
+
     def _explore(self, problem: RowProblem, starts: list[Formula]) -> None:
         self.front = best_first(
             self.front + search(problem, starts, self.proposer.propose_terms, self.vocabulary, self.effort)
@@ -66,11 +73,11 @@ class OutputSearch:
 
 
 def shared_units(searches: Sequence[OutputSearch], receiver: OutputSearch | None = None) -> Proposal:
-    """The sinusoids that the others have learned. One that shows clearly in one output often hides in another."""
+    """The units that the others have learned. One that shows clearly in one output often hides in another."""
     units = Formula()
     for each in searches:
         if each is not receiver:
             units = units.joined(
-                each.best.restricted(map(argument, filter(each.vocabulary.is_sinusoid, each.best.live_units)))
+                each.best.restricted(map(argument, filter(each.vocabulary.is_learned, each.best.live_units)))
             )
     return Proposal(units)

@@ -19,11 +19,13 @@ from eqlctl.learn.expression import (
     variable,
 )
 from eqlctl.learn.expression.forms import QUOTIENT
-from eqlctl.learn.expression.terms import combine, multiply, units_in
+from eqlctl.learn.expression.terms import combine, is_shape, multiply, units_in
 from eqlctl.learn.fit.problem import Fit, fit_constants
 from eqlctl.learn.propose.library import alignment
 from eqlctl.model.factors import KINDS
 
+SWITCHING = 1.0  # the least deviation of a smooth sign's argument
+SAME_SHAPE = 0.05  # of its deviation: two factors that differ by less are tried as one
 DWARFED = 20.0  # a denominator this large has no use for its 1
 SNAP_ERRORS, SNAP_REACH = 3.0, 0.03  # a frequency within both of a whole number is taken for it
 
@@ -32,7 +34,8 @@ def tidied(formula: Formula, vocabulary: Vocabulary) -> Formula:
     """The same function with each argument led by a plus, each phase within ±π/4, and each denominator led by ±1."""
     for unit in formula.live_units:
         factors, inner = vocabulary.factors_of([unit]), formula.sums[argument(unit)]
-        if all(KINDS[f.kind].parity for f in factors) and next((c for m, c in inner.items() if m), 0) < 0:
+        is_symmetric = factors and all(KINDS[f.kind].parity for f in factors)
+        if is_symmetric and next((c for m, c in inner.items() if m), 0) < 0:
             formula = formula.changed({(argument(unit), m): -c for m, c in inner.items()})
             formula = formula.substituted({f: {(f,): KINDS[f.kind].parity} for f in factors})
     for unit in filter(vocabulary.is_sinusoid, formula.live_units):
@@ -56,7 +59,7 @@ def flattened(fit: Fit, vocabulary: Vocabulary) -> Formula:
         angle, sharpest = columns.total(slot), vocabulary.sharpest.get(unit, np.inf) * fit.problem.resolution
         if angle.std() > sharpest and (terms := [term for term in formula.terms if term[0] == slot]):
             formula = formula.pinned({term: formula.sums[slot][term[1]] * sharpest / angle.std() for term in terms})
-        elif angle.std() < KINDS[factors[0].kind].straight:
+        elif angle.std() < _straight(formula, unit, vocabulary):
             middle = float(angle.mean()) * (unit not in vocabulary.sharpest)
             turn = combine([(1.0, formula.sums[slot]), (-middle, {(): 1.0})])
             swaps = {}
@@ -68,6 +71,13 @@ def flattened(fit: Fit, vocabulary: Vocabulary) -> Formula:
     return formula
 
 
+def _straight(formula: Formula, unit: int, vocabulary: Vocabulary) -> float:
+    """A smooth sign is there to switch. A held argument is as straight as it was meant to be."""
+    if unit in vocabulary.sharpest:
+        return SWITCHING
+    return 0.0 if formula.is_held(unit) else KINDS[vocabulary.factors_of([unit])[0].kind].straight
+
+
 def rewrites(fit: Fit, vocabulary: Vocabulary) -> Iterator[Formula]:
     formula, columns = fit.formula, fit.linear.columns
     waves = [unit for unit in formula.live_units if vocabulary.is_sinusoid(unit)]
@@ -75,9 +85,15 @@ def rewrites(fit: Fit, vocabulary: Vocabulary) -> Iterator[Formula]:
     for first, second in combinations(waves, 2):
         if {first, second} <= set(merged.live_units) and (found := alignment(columns, second, first)):
             merged = merged.rebased(second, first, *found)
+    shapes = [f for f in formula.library_factors if KINDS[f.kind].is_lone]
+    for kept, twin in combinations(shapes, 2):
+        one, other = (columns.monomial((f,)) for f in (kept, twin))
+        ratio = float(one @ other / (one @ one))
+        if np.std(other - ratio * one) < SAME_SHAPE * other.std():
+            merged = merged.substituted({twin: {(kept,): ratio}})
     if merged is not formula:
         yield merged
-    for unit in waves:
+    for unit in (each for each in waves if not formula.is_held(each)):
         if doubled := _doubled(formula, unit):
             yield doubled
         yield from islice(_beats(formula, unit, vocabulary), 1)
@@ -165,12 +181,17 @@ def _without_the_one(formula: Formula, below: Slot, pivots: list[Monomial], colu
 
 
 def snapped(fit: Fit, vocabulary: Vocabulary) -> Fit:
-    """The fit with each frequency that it cannot tell from a whole number set to that number."""
+    """The fit with each frequency that it cannot tell from a whole number set to that number; and each exponent
+    likewise to a half or a third.
+    """
     for (slot, monomial), error in zip(fit.formula.terms, np.sqrt(fit.covariance.diagonal())):
         value = fit.formula.sums[slot][monomial]
-        is_frequency = slot.role == "argument" and monomial and vocabulary.is_sinusoid(slot.key)
-        if is_frequency and round(value) and abs(value - round(value)) < SNAP_ERRORS * error < SNAP_REACH:
-            trial = fit_constants(fit.problem, fit.formula.pinned({(slot, monomial): float(round(value))}), fit)
+        kinds = [KINDS[f.kind] for f in vocabulary.factors_of([slot.key])] if slot.role == "argument" else []
+        is_frequency = kinds and monomial and vocabulary.is_sinusoid(slot.key)
+        is_exponent = kinds and kinds[0].has_exponent and is_shape(monomial)
+        whole = min((round(value * n) / n for n in (1, 2, 3)[: 3 if is_exponent else 1]), key=lambda n: abs(n - value))
+        if (is_frequency or is_exponent) and whole and abs(value - whole) < SNAP_ERRORS * error < SNAP_REACH:
+            trial = fit_constants(fit.problem, fit.formula.pinned({(slot, monomial): whole}), fit)
             if trial and fit.problem.evidence * (trial.loss - fit.loss) < SNAP_ERRORS**2:
                 fit = trial
     return fit

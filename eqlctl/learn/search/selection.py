@@ -15,13 +15,14 @@ from eqlctl.learn.prepare.dataset import Dataset
 from eqlctl.learn.propose.library import propose_linear
 from eqlctl.learn.propose.protocol import Proposer
 from eqlctl.learn.search.approximation import approximation
-from eqlctl.learn.search.calibration import best_of, denoised, is_linear, polished, refined, released, resummed
+from eqlctl.learn.search.calibration import best_of, denoised, is_linear, polished, refined, released, resummed, weighed
 from eqlctl.learn.search.candidates import OUTCLASSED, Candidates
 from eqlctl.learn.search.descent import Propose
 from eqlctl.learn.search.mechanisms import propose_mechanical
 from eqlctl.learn.search.outliers import with_fewer_outliers
 from eqlctl.learn.search.output import OutputSearch
 from eqlctl.learn.search.reading import miscalibrated
+from eqlctl.learn.search.reshaping import recast
 from eqlctl.model.stepping import Stepping
 
 READING_COST = 2 * TERM_COST  # of a delay, or of a map in place of a flow
@@ -80,6 +81,8 @@ class _Rounds(NamedTuple):
             last, fits = self._explain(listed, rng)
         if explained := list(filter(is_explained, fits)):
             best = best_of(explained)
+            if not best.is_at_floor:
+                explained += filter(is_explained, self._recast(best))
             linear = (fit_constants(best.problem, formula, best) for formula in self._linear(last, best.formula))
             explained += filter(is_explained, (refined(fit, propose_linear) for fit in linear if fit))
             best = best_of(explained)
@@ -100,10 +103,13 @@ class _Rounds(NamedTuple):
         """Until a fit leaves only noise. Noise can hide a missing unit, so one round of proposals always runs."""
         budget, total, seen = self.budget, self.proposer.rounds(is_dynamics=True), None
         fits: list[Fit] = []
-        for number in range(1 + total):
+        for number in range(-1, 1 + total):  # the listed products, then the library's shapes, then the proposer's units
             # Units reach a Lagrangian through the quotients, which show nothing once far behind one that is no series.
             may_need_units = found.explicit in found.misses or not needs_no_unit(found.closest)
-            if number and budget.allows() and may_need_units:
+            if number == 0 and budget.allows() and may_need_units:
+                with budget.share(1 / 2, "Trying the library's shapes"):
+                    found = found.reshaped()
+            elif number > 0 and budget.allows() and may_need_units:
                 with budget.share(1 / (total - number + 2), f"Looking for new factors, round {number}"):
                     better = found.improved(
                         partial(OutputSearch.ask, round_number=number - 1, rng=rng, is_dynamics=True)
@@ -113,13 +119,15 @@ class _Rounds(NamedTuple):
                 found is not seen
                 and (found.miss < CLOSER * seen.miss or any(fit.is_at_floor or is_nearly_white(fit) for fit in fits))
             )
-            if is_new and (number or found.is_close or not total):
+            if is_new and (number > 0 or found.is_close or not total):
                 with budget.share(1 / 2, "Calibrating through the integrator"):
                     fits, seen = [*filter(is_explained, fits), *self._calibrated(found, is_first=not seen)], found
-            if any(is_explained(fit) if number else fit.is_at_floor and needs_no_unit(fit.formula) for fit in fits):
+            if any(is_explained(fit) if number > 0 else fit.is_at_floor and needs_no_unit(fit.formula) for fit in fits):
                 return found, fits
         with budget.share(1 / 2, "Searching through the integrator"):
             fits = [polished(fit, self._propose(fit.formula)) for fit in fits]
+            if not any(map(is_explained, fits)) and found.is_close:
+                fits += [each for fit in fits for each in self._recast(fit) if is_explained(each)]
             for last_resort in (resummed, released):
                 if not any(map(is_explained, fits)):
                     tried = [last_resort(fit, self._propose(fit.formula)) for fit in fits if budget.allows()]
@@ -142,6 +150,9 @@ class _Rounds(NamedTuple):
             elif formula in found.misses:
                 fits.append(with_fewer_outliers(fit))
         return fits
+
+    def _recast(self, fit: Fit) -> list[Fit]:
+        return [weighed(each) for each in recast(fit, fit.problem.dataset.vocabulary)]
 
     def _propose(self, formula: Formula) -> Propose:
         return self.proposer.propose_terms if formula.form is QUOTIENT else propose_mechanical

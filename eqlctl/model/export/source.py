@@ -3,7 +3,7 @@
 import inspect
 
 from eqlctl.model.model import Model
-from eqlctl.model.operators import FUNCTIONS
+from eqlctl.model.operators import FUNCTIONS, TINY
 from eqlctl.model.stepping import RULES
 
 _SIGNS = {"Add": " + ", "Mul": " * ", "Pow": " ** ", "Sub": " - ", "Div": " / "}
@@ -53,6 +53,8 @@ def python_source(model: Model, library: str) -> str:
         arguments = [values[index] for index in operands]
         if name in _SIGNS:
             text = _SIGNS[name].join(arguments)
+        elif name == "Positive":
+            text = arguments[0] if library == "sympy" else f"{library}.clip({arguments[0]}, {TINY}, None)"
         else:
             function = f"{library}.{name if library == 'sympy' else getattr(FUNCTIONS[name], library)}"
             text = f"{function}({', '.join(arguments[:2])})"

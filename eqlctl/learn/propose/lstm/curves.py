@@ -12,17 +12,21 @@ from eqlctl.arrays import Array
 from eqlctl.learn.propose.lstm.grammar import (
     GRID,
     MAX_TOKENS,
+    SHAPED,
+    SMOOTH,
     TOKENS,
+    WIDE_TOKENS,
     Skeleton,
     evaluate,
     is_complete,
     may_follow,
     random_tree,
+    shows_its_shape,
     skeleton_of,
 )
 
 _CHEBYSHEV = np.linalg.pinv(chebvander(GRID, 21))[1:]
-_START, _PADDING = len(TOKENS), -100
+_PADDING = -100
 
 
 def on_grid(x: Array, y: Array) -> Array:
@@ -52,17 +56,17 @@ def features(values: Array, rescaled: Array) -> Tensor:
 
 
 class CurveDecoder(nn.Module):
-    def __init__(self, width: int = 256, hidden: int = 128) -> None:
+    def __init__(self, tokens: tuple[str, ...] = TOKENS, width: int = 256, hidden: int = 128) -> None:
         super().__init__()
-        self.hidden = hidden
+        self.tokens, self.hidden = tokens, hidden
         self.first = nn.Linear(features(GRID[None], np.array([False])).shape[1], width)
         self.blocks = nn.ModuleList(
             nn.Sequential(nn.LayerNorm(width), nn.GELU(), nn.Linear(width, width)) for _ in range(3)
         )
         self.context = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * hidden))
-        self.embedding = nn.Embedding(len(TOKENS) + 1, hidden)
+        self.embedding = nn.Embedding(len(tokens) + 1, hidden)
         self.lstm = nn.LSTM(hidden, hidden, batch_first=True)
-        self.head = nn.Linear(hidden, len(TOKENS))
+        self.head = nn.Linear(hidden, len(tokens))
 
     def encode(self, inputs: Tensor) -> Tensor:
         state = self.first(inputs)
@@ -81,7 +85,7 @@ class CurveDecoder(nn.Module):
         order = np.argsort([len(skeleton) for skeleton in skeletons])
         for group in np.array_split(order, 3):
             targets = torch.tensor(_padded([skeletons[index] for index in group]))
-            prefixes = torch.column_stack([torch.full((len(group),), _START), targets[:, :-1].clamp(min=0)])
+            prefixes = torch.column_stack([torch.full((len(group),), len(self.tokens)), targets[:, :-1].clamp(min=0)])
             total = total + nn.functional.cross_entropy(
                 self.logits(context[group], prefixes).mT, targets, reduction="sum"
             )
@@ -94,12 +98,12 @@ class CurveDecoder(nn.Module):
         growing: list[tuple[float, Skeleton]] = [(0.0, ())]
         finished: list[tuple[float, Skeleton]] = []
         while growing:
-            prefixes = torch.tensor([[_START, *map(TOKENS.index, prefix)] for _, prefix in growing])
+            prefixes = torch.tensor([[len(self.tokens), *map(self.tokens.index, prefix)] for _, prefix in growing])
             logits = self.logits(context.expand(len(growing), -1), prefixes)[:, -1].log_softmax(dim=1).tolist()
             longer = [
                 (score + gain, (*prefix, token))
                 for (score, prefix), row in zip(growing, logits)
-                for token, gain, allowed in zip(TOKENS, row, may_follow(prefix))
+                for token, gain, allowed in zip(self.tokens, row, may_follow(prefix, self.tokens))
                 if allowed
             ]
             finished = sorted(finished + [entry for entry in longer if is_complete(entry[1])], reverse=True)[:width]
@@ -110,7 +114,7 @@ class CurveDecoder(nn.Module):
 
 def _padded(skeletons: list[Skeleton]) -> list[list[int]]:
     length = max(map(len, skeletons))
-    return [[*map(TOKENS.index, skeleton), *[_PADDING] * (length - len(skeleton))] for skeleton in skeletons]
+    return [[*map(WIDE_TOKENS.index, skeleton), *[_PADDING] * (length - len(skeleton))] for skeleton in skeletons]
 
 
 def fresh_curves(count: int, rng: np.random.Generator) -> tuple[Tensor, list[Skeleton]]:
@@ -131,3 +135,24 @@ def fresh_curves(count: int, rng: np.random.Generator) -> tuple[Tensor, list[Ske
     level = (rng.random(count) < np.where(rescaled, 0.8, 0.4)) * 10 ** rng.uniform(-3, np.where(rescaled, -0.6, -1.5))
     values += (level * values.std(axis=1))[:, None] * rng.normal(size=values.shape)
     return features(values * np.where(rescaled, rng.choice([-1, 1], count), 1)[:, None], rescaled), skeletons
+
+
+def fresh_shapes(count: int, rng: np.random.Generator) -> tuple[Tensor, list[Skeleton]]:
+    """The same for short trees that hold one of the further kinds, all with x stretched and shifted."""
+    trees, values = random.Random(int(rng.integers(2**62))), np.empty((count, len(GRID)))
+    skeletons: list[Skeleton] = []
+    while len(skeletons) < count:
+        tree = random_tree(trees.choice((2, 3, 3, 4)), trees, (*SMOOTH, *SHAPED, *SHAPED))
+        if trees.random() < 0.3:  # what is left of a rate often has a slope of its own
+            tree = ("+", tree, ("*", ("c", trees.uniform(-2, 2)), ("x",)))
+        if len(skeleton := skeleton_of(tree)) > MAX_TOKENS or SHAPED.keys().isdisjoint(skeleton):
+            continue
+        for _ in range(4):  # frames to try
+            x = 2 ** trees.uniform(-1, 2.5) * (GRID + trees.choice((0, 1, 1.5)) * trees.uniform(-1.5, 1.5))
+            if shows_its_shape(tree, x) and 1e-3 < np.std(curve := evaluate(tree, x)) < 1e6:
+                values[len(skeletons)] = curve
+                skeletons.append(skeleton)
+                break
+    level = (rng.random(count) < 0.7) * 10 ** rng.uniform(-3, -0.8, count)
+    values += (level * values.std(axis=1))[:, None] * rng.normal(size=values.shape)
+    return features(values * rng.choice([-1, 1], (count, 1)), np.ones(count, dtype=bool)), skeletons

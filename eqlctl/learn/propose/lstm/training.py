@@ -1,9 +1,9 @@
-"""Pretraining both decoders on fresh synthetic examples."""
+"""Pretraining the decoders on fresh synthetic examples."""
 
 import logging
 import math
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -14,17 +14,26 @@ import torch
 from torch import Tensor, nn
 
 from eqlctl.files import write_bytes
-from eqlctl.learn.propose.lstm.curves import CurveDecoder, fresh_curves
+from eqlctl.learn.propose.lstm.curves import CurveDecoder, fresh_curves, fresh_shapes
+from eqlctl.learn.propose.lstm.grammar import WIDE_TOKENS
 from eqlctl.learn.propose.lstm.synthetic import fresh_terms
 from eqlctl.learn.propose.lstm.terms import TermDecoder
 
 log = logging.getLogger("eqlctl")
 
-DECODERS: dict[str, Callable[[], nn.Module]] = {"curves": CurveDecoder, "terms": TermDecoder}
-STEPS = {"curves": 14_000, "terms": 14_000}
+DECODERS: dict[str, Callable[[], nn.Module]] = {
+    "curves": CurveDecoder,
+    "shapes": partial(CurveDecoder, WIDE_TOKENS),
+    "terms": TermDecoder,
+}
+STEPS = {"curves": 14_000, "shapes": 4000, "terms": 14_000}
 CHECKPOINT_EVERY = 500
 _BLOCK = 50
-_PASSES = {"curves": 1, "terms": 2}  # over each block's fresh batches; terms cost more to make than to learn
+_PASSES = {
+    "curves": 1,
+    "shapes": 2,
+    "terms": 2,
+}  # over each block's fresh batches; two of them cost more to make than to learn
 
 
 def untrained(name: str, seed: int) -> Any:
@@ -52,7 +61,9 @@ def pretrain(name: str, folder: Path, *, seed: int, steps: int) -> None:
         rng = np.random.default_rng([seed, first])
         with np.errstate(all="ignore"):
             batches = [
-                fresh_curves(256, rng) if name == "curves" else (fresh_terms(32, rng),)
+                (fresh_terms(32, rng),)
+                if name == "terms"
+                else {"curves": fresh_curves, "shapes": fresh_shapes}[name](256, rng)
                 for _ in range(_BLOCK // _PASSES[name])
             ]
         losses = []
