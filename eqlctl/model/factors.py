@@ -137,6 +137,13 @@ KINDS = {
         parity=-1,
         start=12.5,
     ),
+    "atan": Kind(
+        lambda f, z: f["atan"](z),
+        lambda f, z: 1 / (1 + z**2),
+        starts=lambda x: [Start(_rates(x)[1:6])] * _changes_sign(x),
+        straight=0.1,
+        parity=-1,
+    ),
     "logistic": Kind(
         lambda f, z: f["logistic"](z), lambda f, z: (1 - f["tanh"](z / 2) ** 2) / 4, starts=_steps, straight=0.1
     ),

@@ -9,12 +9,12 @@ from typing import Any
 import harness
 import numpy as np
 import peers
-import sympy
 from scipy.integrate import solve_ivp
 
 import eqlctl
 from eqlctl.arrays import Array
 from eqlctl.experiments.grid import Row, grid
+from eqlctl.model.printing import show
 
 TIME = np.linspace(0, 10, 512)
 MOST_CALLS = 100_000  # of a learned model in one simulation
@@ -60,7 +60,7 @@ def fit(data: str, learner: str, noise: float, place: int) -> dict[str, Any]:
         learned = model.derivative
         result |= {
             "verdict": model.record.verdict,
-            "model": sympy.sstr(sympy.N(sympy.Tuple(*model.equations.values()), 4)),
+            "model": "; ".join(map(show, model.equations.values())),
         }
     result["s"] = perf_counter() - began
     miss = np.linalg.norm(learned(paths[1]) - rates(paths[1])) / np.linalg.norm(rates(paths[1]))

@@ -35,15 +35,15 @@ def is_short(explicit: Formula, slack: float = 1.0) -> bool:
     return len(explicit.terms) <= slack * (READABLE_TERMS + 1) * len(explicit.outputs)
 
 
+def _degree(formula: Formula, monomial: Monomial) -> int:
+    """The most factors that depend on one of its plain variables."""
+    behind = [variables_behind(formula.sums, (factor,)) for factor in monomial]
+    return max((sum(f.key in each for each in behind) for f in monomial if f.kind == "variable"), default=0)
+
+
 def needs_no_unit(formula: Formula) -> bool:
     """Not if it is a long quotient, or may hold a unit's series: a variable thrice in a term, or one below the line."""
-    most = {"denominator": 0}
-    is_series = any(
-        sum(f.key in variables_behind(formula.sums, (other,)) for other in m) > most.get(slot.role, 2)
-        for slot, m in formula.terms
-        for f in m
-        if f.kind == "variable"
-    )
+    is_series = any(_degree(formula, m) > (0 if slot.role == "denominator" else 2) for slot, m in formula.terms)
     return not is_series and (formula.form is not QUOTIENT or is_short(formula))
 
 
@@ -54,7 +54,10 @@ def unit_cost(formula: Formula, unit: int) -> float:
 
 
 def size_of(formula: Formula) -> float:
-    return sum(term_cost(m) for _, m in formula.terms) + sum(unit_cost(formula, unit) for unit in formula.live_units)
+    """A shape times the square of its own variable is likely a stand-in, as v² tanh(kv) is for v|v|."""
+    shaped = [m for _, m in formula.terms if any(f.is_of_unit and KINDS[f.kind].is_lone for f in m)]
+    units = sum(unit_cost(formula, unit) for unit in formula.live_units)
+    return sum(term_cost(m) for _, m in formula.terms) + units + LIBRARY_COST * sum(_degree(formula, m) > 2 for m in shaped)
 
 
 @dataclass(frozen=True, eq=False)

@@ -67,6 +67,10 @@ class Vocabulary:
         rates = [variables_behind(self.blank.sums, (Factor(kind, unit),)) for unit in self.sharpest]
         return not (KINDS[kind].start and columns in rates)
 
+    def bare(self, formula: Formula) -> Formula:
+        """Without the learned units that it does not use."""
+        return self.blank.joined(formula.restricted(formula.outer_slots))
+
     def is_learned(self, unit: int) -> bool:
         """Not if every search has it to hand."""
         return unit in self.families and unit not in self.sharpest

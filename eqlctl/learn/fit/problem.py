@@ -12,6 +12,7 @@ from eqlctl.arrays import Array
 from eqlctl.learn.budget import Budget
 from eqlctl.learn.expression import Columns, Formula, Monomial, Slot
 from eqlctl.learn.expression.forms import Given
+from eqlctl.learn.expression.formula import LIBRARY
 from eqlctl.learn.expression.prior import Prior
 from eqlctl.learn.fit.solver import LevenbergMarquardt
 
@@ -138,7 +139,21 @@ class Fit:
 
     def moved(self, step: Array, share: float) -> "Fit | None":
         formula = self.formula.with_constants((step + self.formula.constants).tolist())
-        return measure(self.problem, self.linear.moved(self.linear.columns.levelled(formula), step, share))
+        moved = measure(self.problem, self.linear.moved(self.linear.columns.levelled(formula), step, share))
+        has_shape = any(slot.role == "argument" and formula.origins.get(slot.key) == LIBRARY for slot, _ in formula.terms)
+        return moved._projected() if moved and has_shape else moved
+
+    def _projected(self) -> "Fit":
+        """With the constants outside the units solved for. A shape and its own slope lie along a narrow, bent valley."""
+        is_outer = np.array([slot.role != "argument" for slot, _ in self.formula.terms])
+        step, jacobian = np.zeros(len(is_outer)), self.linear.jacobian[is_outer]
+        if not np.isfinite(jacobian).all():
+            return self
+        norms = np.linalg.norm(jacobian, axis=1) + 1e-150
+        step[is_outer] = np.linalg.lstsq(jacobian.T / norms, self.linear.residual)[0] / norms
+        formula = self.formula.with_constants((step + self.formula.constants).tolist())
+        solved = measure(self.problem, self.linear.moved(formula, step, 1.0))
+        return solved if solved and solved.loss < self.loss else self
 
     def mixed(self, other: "Fit", taken: Any) -> "Fit":
         return other if taken else self

@@ -18,6 +18,7 @@ from eqlctl.learn.prepare.scales import WINDOW_OVERLAP, thinned, windows
 MOST_EVIDENCE = 150.0  # a model's error is not white, so even long data is only worth this many samples a rate
 LEAST_SCALE = 0.5  # of the mean absolute residual: under a Student-t's scale on normal noise, so it costs nothing there
 CORRECTION_GAIN = 15  # by which the quotients' error falls once it is corrected
+FINEST, GUIDE_SHARE = 2e-6, 0.02
 CORRECTION_SUBSTEPS = 4
 DERIVED_ERROR = 0.01  # a computed rate is blurred over several steps
 COARSE = 0.006  # the quotients' error from which it pays to evaluate the rates twice a step
@@ -25,11 +26,15 @@ COARSE = 0.006  # the quotients' error from which it pays to evaluate the rates 
 
 @dataclass(frozen=True, eq=False)
 class WeakForm:
-    """With a `guide`, the quotients are corrected by the error that they make over one step of it."""
+    """With a `guide`, the quotients are corrected by the error that they make over one step of it.
+
+    `sharper` is a precision that this correction is known to reach.
+    """
 
     dataset: Dataset
     budget: Budget
     guide: Formula | None = None
+    sharper: float = np.inf
 
     @cached_property
     def nodes(self) -> tuple[float, ...]:
@@ -62,10 +67,16 @@ class WeakForm:
         """Finer terms would fit the quotients' own error. A correction leaves about its square."""
         if self.dataset.data.signals.derived:
             return max(DERIVED_ERROR, self._error)
-        return max(QUOTIENT_ERROR / CORRECTION_GAIN, (2 * self._error) ** 2) if self.guide else self._error
+        corrected = min(self.sharper, max(QUOTIENT_ERROR / CORRECTION_GAIN, (2 * self._error) ** 2))
+        return corrected if self.guide else self._error
 
     def corrected(self, guide: Formula) -> "WeakForm":
         return replace(self, guide=guide) if self.dataset.motion.stepping.rule == "rk4" else self
+
+    def sharpened(self, guide: Formula) -> "WeakForm":
+        """Corrected, and as precise as the guide allows: only a small share of its own miss is left in the rates."""
+        weak = self.corrected(guide)
+        return replace(weak, sharper=max(FINEST, GUIDE_SHARE * weak.miss(guide)))
 
     def problem(self, states: list[int], mask: Array | None = None) -> RowProblem:
         """For these states' rates, on the masked steps; by default, those for training."""

@@ -20,7 +20,9 @@ def vocabulary_of(data: Transitions, rates: Sequence[int] = (), followers: Seque
     angles = [column for column in np.flatnonzero(data.signals.is_angle).tolist() if column in data.varying]
     known, plain = [np.ones(points.shape[1]), *np.sin(points[angles]), *np.cos(points[angles])], []
     for column in data.varying:
-        if column not in [*angles, *followers] and not is_combination(points[column], known):
+        # Where a sum of states is conserved, any of them may be the one that gives the shortest equations.
+        is_state = column < data.states.shape[1]
+        if column not in [*angles, *followers] and not is_combination(points[column], known[: 1 + 2 * len(angles)] if is_state else known):
             known.append(points[column])
             plain.append(column)
     vocabulary = Vocabulary(len(points), plain, angles)

@@ -13,13 +13,16 @@ import numpy as np
 from eqlctl.arrays import Array
 from eqlctl.learn.expression import Factor, Formula, Monomial, Polynomial, Slot, Vocabulary, argument, times, variable
 from eqlctl.learn.expression.formula import LIBRARY
+from eqlctl.learn.expression.prior import TERM_COST
 from eqlctl.learn.expression.terms import shape
 from eqlctl.learn.fit.problem import Fit
-from eqlctl.model.factors import KINDS, Start
+from eqlctl.model.factors import FACTOR_COST, KINDS, Start
 from eqlctl.model.operators import operations
 
 KNOTS = 24
 MOST_COFACTORS = 12
+AS_WELL = 0.99  # of what the best cofactor explains
+COARSE = 0.02  # of the squared residual: as much as the grid and the broken line may leave of the right guess
 MIXES = np.array([-2.5, -1, -0.4, 0.4, 1, 2.5])  # of a second variable to the first, each in its deviations
 _PROBE = "probe"
 
@@ -44,6 +47,10 @@ class Guess(NamedTuple):
     kind: str
     argument: Polynomial
     held: frozenset[Monomial]
+
+    @property
+    def cost(self) -> float:
+        return TERM_COST * (len(self.argument) - len(self.held)) + FACTOR_COST * len(self.cofactor)
 
     def added_to(self, formula: Formula, vocabulary: Vocabulary) -> Formula:
         """With the constant and the slope that the screening allowed it, all at zero."""
@@ -71,7 +78,7 @@ def pair_axes(columns: Sequence[int], points: Array) -> list[Axis]:
 
 
 def guesses(fit: Fit, slot: Slot, axis: Axis, vocabulary: Vocabulary, cofactors: Sequence[Monomial]) -> list[Guess]:
-    """The best of each of the table's starts, best first, on the cofactor that leaves the least."""
+    """The best of each of the table's starts, on each cofactor that leaves about the least. The likeliest come first."""
     linear, is_angle = fit.linear, not axis.columns.isdisjoint(vocabulary.angles)
     x = sum(weight * linear.columns.variables[column] for column, weight in axis.weights)
     knots = np.unique(np.append(np.quantile(x, np.linspace(0, 1, KNOTS)), np.clip(0, x.min(), x.max())))
@@ -91,13 +98,16 @@ def guesses(fit: Fit, slot: Slot, axis: Axis, vocabulary: Vocabulary, cofactors:
         probes = np.array([np.interp(x, knots, row) for row in np.eye(len(knots))])
         values = [_on(knots, *each) for each in starts]
     probes = np.vstack([probes, np.ones_like(x), x * (not is_angle)])
-    gram, match, cofactor = max(_views(fit, slot, probes, cofactors, is_angle), key=lambda view: view[0])[1:]
+    views = list(_views(fit, slot, probes, cofactors, is_angle))
+    most = max(view[0] for view in views)
     found = []
-    for (name, start), table in zip(starts, values):
-        table = np.nan_to_num(table / np.abs(table).max(axis=1, keepdims=True))
-        gains = (table @ match) ** 2 / (np.einsum("ij,jk,ik->i", table, gram, table) + 1e-12 * gram.trace() + 1e-300)
-        found.append(Guess(1 - min(gains.max(), 1), slot, cofactor, name, *_argument(axis, start, int(gains.argmax()))))
-    return sorted(found, key=lambda guess: guess.left)
+    for _, gram, match, cofactor in [view for view in views if view[0] >= AS_WELL * most][:2]:
+        for (name, start), table in zip(starts, values):
+            table = np.nan_to_num(table / np.abs(table).max(axis=1, keepdims=True))
+            gains = (table @ match) ** 2 / (((table @ gram) * table).sum(axis=1) + 1e-12 * gram.trace() + 1e-300)
+            left = 1 - min(gains.max(), 1)
+            found.append(Guess(left, slot, cofactor, name, *_argument(axis, start, int(gains.argmax()))))
+    return sorted(found, key=lambda guess: fit.problem.evidence * np.log(guess.left + COARSE) + guess.cost)
 
 
 def _views(

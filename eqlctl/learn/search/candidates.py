@@ -113,14 +113,14 @@ class Candidates:
                 each.improve(problem, shared)
         return replace(self, outputs=outputs)
 
-    def reshaped(self) -> "Candidates":
-        """With shapes from the library, on quotients that are corrected if the data is clean enough to tell."""
+    def reshaped(self, guide: Formula) -> "Candidates":
+        """With shapes from the library, on quotients that `guide` corrects if the data is clean enough to tell."""
         weak, outputs = self.weak, list(map(copy, self.outputs))
         if not outputs[0].proposer.lists_terms:
             return self
         is_clean = max(weak.dataset.widths[each.output] for each in outputs) == 1
         if is_clean and self.miss < GUIDING and not weak.dataset.data.signals.derived:
-            weak = weak.corrected(self.closest)
+            weak = weak.sharpened(guide)
         gains = []
         for done, each in enumerate(outputs):
             problem = weak.problem([each.output])

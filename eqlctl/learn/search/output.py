@@ -27,12 +27,12 @@ class OutputSearch:
     @property
     def best(self) -> Formula:
         """The best formula so far, without the units that it does not use."""
-        return self._bare(self.front[0].formula) if self.front else self.vocabulary.blank.with_outputs([self.output])
+        return self.vocabulary.bare(self.front[0].formula) if self.front else self.vocabulary.blank.with_outputs([self.output])
 
     @property
     def sparse(self) -> Formula:
         """The formula whose every term is beyond doubt. Lesser terms would blur what a missing unit leaves behind."""
-        return self._bare(min(self.front, key=lambda fit: SPARSE_EVIDENCE * fit.loss + fit.cost).formula)
+        return self.vocabulary.bare(min(self.front, key=lambda fit: SPARSE_EVIDENCE * fit.loss + fit.cost).formula)
 
     def ask(self, problem: RowProblem, round_number: int, rng: np.random.Generator, *, is_dynamics: bool) -> Proposal:
         points, target = problem.smooth(problem.points), problem.smooth(problem.targets)
@@ -67,9 +67,6 @@ class OutputSearch:
         self.front = best_first(
             self.front + search(problem, starts, self.proposer.propose_terms, self.vocabulary, self.effort)
         )
-
-    def _bare(self, formula: Formula) -> Formula:
-        return self.vocabulary.blank.joined(formula.restricted(formula.outer_slots))
 
 
 def shared_units(searches: Sequence[OutputSearch], receiver: OutputSearch | None = None) -> Proposal:

@@ -5,25 +5,38 @@ are curved in a variable are dropped first, and the library is asked what explai
 """
 
 from collections.abc import Iterator
-from dataclasses import replace
-from itertools import islice
+from dataclasses import dataclass, replace
+from itertools import chain, islice
 from math import log
 
 from eqlctl.learn.expression import Formula, Monomial, Slot, Term, Vocabulary, variable
 from eqlctl.learn.expression.forms import QUOTIENT
-from eqlctl.learn.expression.prior import LIBRARY_COST, TERM_COST
+from eqlctl.learn.expression.prior import LIBRARY_COST, TERM_COST, is_short
 from eqlctl.learn.expression.terms import products, variables_behind
 from eqlctl.learn.fit.problem import Fit, fit_constants
-from eqlctl.learn.propose.shapes import Axis, Guess, as_angles, guesses, pair_axes, single_axes
+from eqlctl.learn.propose.shapes import COARSE, Axis, Guess, as_angles, guesses, pair_axes, single_axes
 from eqlctl.learn.search.descent import PROGRESS, Effort, Propose, best_first, search, settled
 
 MOST_SHAPES = 4  # rounds, each of which adds or exchanges one
 MOST_VARIABLES, MOST_PAIRED = 8, 4  # that are tried for one output, and in pairs or as undeclared angles
 MOST_QUADRATIC = 15  # terms of a fresh start
-AXES, FITTED, PRUNED = 3, 10, 5  # in a round: gaps whose guesses are fitted; guesses for each; fits that are pruned
+GAPS, FITTED, PRUNED = 2, 10, 5  # in a round: gaps of each sort whose guesses are fitted; guesses for each; fits that are pruned
 CLOSE_GUESS = 0.3  # of what the best guess explains: a coarse grid may put the right one this far behind
 ROUGH_STEPS = 3
 PRUNING = Effort(expansions=3, patience=1, margin=0.0)
+
+
+@dataclass(frozen=True, eq=False)
+class _Gap:
+    """A fit that lacks a shape on one axis, and the guesses at it."""
+
+    bare: Fit
+    guesses: list[Guess]
+    is_linear: bool
+
+    @property
+    def left(self) -> float:
+        return min(guess.left for guess in self.guesses)
 
 
 def reshaped(fit: Fit, propose: Propose, vocabulary: Vocabulary, effort: Effort) -> list[Fit]:
@@ -35,10 +48,10 @@ def reshaped(fit: Fit, propose: Propose, vocabulary: Vocabulary, effort: Effort)
             break
         found = _with_shape(best, single_axes(suspects), vocabulary, is_fresh=True)
         if not done and len(vocabulary.plain) <= MOST_PAIRED:
-            blank = as_angles(best.formula.with_outputs(best.formula.outputs), vocabulary)
-            found += search(fit.problem, [blank], propose, vocabulary, effort)[:1]
+            blank = as_angles(vocabulary.blank.with_outputs(best.formula.outputs), vocabulary)
+            found += (each for each in search(fit.problem, [blank], propose, vocabulary, effort)[:1] if is_short(each.formula))
         found = _onward(found, best, propose, vocabulary, effort)
-        if not has_paired and not _gains(found, best, TERM_COST):
+        if not has_paired and not (_gains(found, best, TERM_COST) and _is_plain(found[0].formula, vocabulary)):
             plain = [each for each in dict.fromkeys([*suspects, *_used(best.formula)]) if each in vocabulary.plain]
             pairs = pair_axes(plain[:MOST_PAIRED], best.linear.columns.variables)
             found += _onward(_with_shape(best, pairs, vocabulary, is_fresh=True), best, propose, vocabulary, effort)
@@ -55,12 +68,16 @@ def recast(fit: Fit, vocabulary: Vocabulary) -> list[Fit]:
     return [each for axis in single_axes(columns) for each in _with_shape(fit, [axis], vocabulary, is_fresh=False)]
 
 
+def _is_plain(formula: Formula, vocabulary: Vocabulary) -> bool:
+    return all(len(_curved(formula, frozenset([column]), vocabulary)) <= 1 for column in _used(formula))
+
+
 def _gains(fits: list[Fit], fit: Fit, least: float) -> bool:
     return any(each.score < fit.score - least for each in fits)
 
 
 def _onward(found: list[Fit], best: Fit, propose: Propose, vocabulary: Vocabulary, effort: Effort) -> list[Fit]:
-    starts = [each.formula for each in sorted(found, key=lambda each: each.score)[:2]]
+    starts = [vocabulary.bare(each.formula) for each in sorted(found, key=lambda each: each.score)[:2]]
     return best_first(found + search(best.problem, starts, propose, vocabulary, effort))
 
 
@@ -98,7 +115,7 @@ def _suspects(fit: Fit, vocabulary: Vocabulary) -> list[int]:
 
 
 def _pays(fit: Fit, found: list[Guess]) -> bool:
-    gain = -fit.problem.evidence * log(found[0].left + 1e-12) if found else 0.0
+    gain = -fit.problem.evidence * log(min(guess.left for guess in found) + 1e-12) if found else 0.0
     return gain > TERM_COST + LIBRARY_COST and not fit.is_at_floor
 
 
@@ -116,26 +133,26 @@ def _guesses(fit: Fit, axis: Axis, vocabulary: Vocabulary, hints: tuple[Monomial
 
 def _with_shape(fit: Fit, axes: list[Axis], vocabulary: Vocabulary, *, is_fresh: bool) -> list[Fit]:
     """Pruned fits with a new shape on one of the axes: in this formula or, if `is_fresh`, also in a low polynomial."""
-    problem, gaps = fit.problem, []
-    bases = [fit.formula]
+    problem, bases = fit.problem, [vocabulary.bare(fit.formula)]
     if is_fresh and fit.formula.form is QUOTIENT:
-        listed = products(tuple(vocabulary.factors), 2, MOST_QUADRATIC)
-        blank = fit.formula.with_outputs(fit.formula.outputs)
-        bases.append(blank.changed({(s, m): 0.0 for s in _slots(blank) for m in listed if vocabulary.allows(s, m)}))
+        blank = vocabulary.blank.with_outputs(fit.formula.outputs)
+        for listed in (products(tuple(vocabulary.factors), degree, MOST_QUADRATIC) for degree in (1, 2)):
+            bases.append(blank.changed({(s, m): 0.0 for s in _slots(blank) for m in listed if vocabulary.allows(s, m)}))
     fits: dict[frozenset[Term], Fit | None] = {frozenset(fit.formula.terms): fit}
-    for axis in (each for each in axes if problem.budget.allows()):
-        for base in bases:
-            curved = _curved(base, axis.columns, vocabulary)
-            for dropped in [curved, []] if curved and is_fresh else [curved]:
-                if (key := frozenset((formula := base.changed({}, dropped)).terms)) not in fits:
-                    fits[key] = fit_constants(problem, formula, fit, ROUGH_STEPS)
-                hints = tuple(monomial for _, monomial in dropped)
-                if (bare := fits[key]) and _pays(bare, found := _guesses(bare, axis, vocabulary, hints)):
-                    left = (found[0].left + CLOSE_GUESS**4) * bare.scales.prod() ** (2 / len(bare.scales))
-                    gaps.append((-problem.evidence * log(found[0].left + 1e-12), left, bare, found))
-    # Both the guess that explains the most of its gap and the one that leaves the least.
-    chosen = sorted(gaps, key=lambda gap: -gap[0])[:AXES] + sorted(gaps, key=lambda gap: gap[1])[:1]
-    tried = [each for gap in {id(gap): gap for gap in chosen}.values() for each in _fitted(*gap[2:], vocabulary)]
+    gaps: dict[tuple[Axis, frozenset[Term]], _Gap] = {}
+    for axis, base in ((axis, base) for axis in axes for base in bases if problem.budget.allows()):
+        curved = _curved(base, axis.columns, vocabulary)
+        for dropped in [curved, []] if curved and is_fresh else [curved]:
+            if (key := frozenset((formula := base.changed({}, dropped)).terms)) not in fits:
+                fits[key] = fit_constants(problem, formula, fit, ROUGH_STEPS)
+            hints = tuple(monomial for _, monomial in dropped)
+            if (axis, key) not in gaps and (bare := fits[key]):
+                gaps[axis, key] = _Gap(bare, _guesses(bare, axis, vocabulary, hints), base in bases[1:2])
+    # The gaps that a guess explains best, in the linear start and elsewhere, and the one that it leaves the least of.
+    open_gaps = sorted((gap for gap in gaps.values() if _pays(gap.bare, gap.guesses)), key=lambda gap: gap.left)
+    chosen = [[gap for gap in open_gaps if gap.is_linear == side][:GAPS] for side in (True, False)]
+    chosen.append(sorted(open_gaps, key=lambda gap: gap.bare.loss + log(gap.left + COARSE))[:1])
+    tried = [each for gap in dict.fromkeys(chain(*chosen)) for each in _fitted(gap.bare, gap.guesses, vocabulary)]
     pruning = replace(PRUNING, most_terms=max([len(each.formula.terms) for each in tried], default=0))
     best = sorted(tried, key=lambda each: each.score)[:PRUNED]
     return [

@@ -108,7 +108,7 @@ class _Rounds(NamedTuple):
             may_need_units = found.explicit in found.misses or not needs_no_unit(found.closest)
             if number == 0 and budget.allows() and may_need_units:
                 with budget.share(1 / 2, "Trying the library's shapes"):
-                    found = found.reshaped()
+                    found = found.reshaped(min(fits, key=lambda fit: fit.loss).formula if fits else found.closest)
             elif number > 0 and budget.allows() and may_need_units:
                 with budget.share(1 / (total - number + 2), f"Looking for new factors, round {number}"):
                     better = found.improved(
