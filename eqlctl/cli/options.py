@@ -19,7 +19,7 @@ Env = Annotated[str, Option(help="A Gymnasium id, or module:Id to import the mod
 EnvArguments = Annotated[
     list[str] | None, Option("--env-arg", metavar="NAME=VALUE", help="An argument of the env. Repeatable.")
 ]
-Method = Annotated[str, Option(help="The identifier: eql or lstm.")]
+Method = Annotated[str, Option(help="The identifier: eql, lstm or network.")]
 Seed = Annotated[int, Option(help="Seeds everything that is random.")]
 Trials = Annotated[int, Option(help="Number of random trials.")]
 Seconds = Annotated[float, Option(help="Seconds in each trial.")]

@@ -199,9 +199,8 @@ def _settle_time(logs: list[_Log], column: str, states: Sequence[str], is_angle:
             timescale.require_seconds(log.runs, log.stamps[0], column, log.source)
         if step >= timescale.SLOW:
             why = f", going by {reason}" if reason else ""
-            notes.append(
-                f"Read {column} as {unit}, which makes a step {step * log.scale:.3g} s{why}. If not, {timescale.ADVICE}."
-            )
+            read = f"Read {column} as {unit}, which makes a step {step * log.scale:.3g} s{why}."
+            notes.append(f"{read} If not, {timescale.ADVICE}.")
     return list(dict.fromkeys(notes))
 
 

@@ -8,9 +8,11 @@ from eqlctl.learn.budget import Budget, log, one_quiet_thread
 from eqlctl.learn.judge.record import learned_model, refitted_model
 from eqlctl.learn.judge.verdict import judge
 from eqlctl.learn.prepare.dataset import prepare
+from eqlctl.learn.propose.eql.proposer import Network
 from eqlctl.learn.propose.methods import proposer_for
 from eqlctl.learn.propose.protocol import Proposer
 from eqlctl.learn.search.given import fit_given
+from eqlctl.learn.search.network import select_network
 from eqlctl.learn.search.selection import select
 from eqlctl.model.model import Model
 
@@ -24,7 +26,8 @@ def identify(
     """Learn the equations of motion behind `trials`. `model.record.verdict` says how far to trust them.
 
     Args:
-        method: "eql", "lstm", a configured one such as `EQL(training=2)`, or your own `Proposer`.
+        method: "eql", "lstm", a configured one such as `EQL(training=2)`, or your own `Proposer`. "network" gives the
+            EQL÷ network's own equations, with no search for terms.
         max_seconds: return the best model found by about then. Without it the work is bounded, and the result
             does not depend on the clock.
     """
@@ -32,10 +35,14 @@ def identify(
     trials, proposer, budget = as_trials(trials), proposer_for(method), _budget(max_seconds)
     with one_quiet_thread():
         with budget.share(SEARCH_SHARE, "Searching for terms"):
-            chosen, others, candidates = select(prepare(trials), proposer, budget, seed)
+            dataset = prepare(trials)
+            if isinstance(proposer, Network):
+                selection = select_network(dataset, proposer, budget, seed)
+            else:
+                selection = select(dataset, proposer, budget, seed)
         log.info("Judging the result")
         budget.left = JUDGING_WORK
-        return learned_model(judge(chosen, others), candidates, proposer.name)
+        return learned_model(judge(selection.chosen, selection.others), selection, proposer.name)
 
 
 def refit(model: Model, trials: Trial | Iterable[Trial], *, max_seconds: float | None = None) -> Model:

@@ -1,5 +1,6 @@
 """A whole model as text and as LaTeX."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping
 
 import sympy
@@ -21,6 +22,8 @@ def as_text(equations: Equations, mechanics: Mechanics | None, delay: float, rec
     if record:
         covered = (f"{name} {low:.3g} to {high:.3g}" for name, (low, high) in record.ranges.items())
         lines += ["", VERDICTS[record.verdict], f"Held-out {record.held_out}"]
+        sources = (f"{source} {count}" for source, count in Counter(record.sources.values()).most_common())
+        lines += [f"Terms by source: {', '.join(sources)}."] * bool(record.sources)
         lines += [f"The data covered {', '.join(covered)}.", *record.notes]
     return "\n".join(lines)
 

@@ -20,7 +20,8 @@ VERDICTS: dict[Verdict, str] = {
 class Constant(Schema):
     """A fitted constant: it multiplies `term` in `place`, such as the numerator of one rate.
 
-    `name` is its key in `model.parameters`.
+    `name` is its key in `model.parameters`. `source` is what offered the term: "network", "LSTM", "library", or
+    the name of your own proposer.
     """
 
     place: str
@@ -28,6 +29,7 @@ class Constant(Schema):
     value: float
     standard_error: float
     name: str = ""
+    source: str = ""
 
 
 class Candidate(Schema):
@@ -69,6 +71,11 @@ class Record(Schema):
     smooth_inputs: bool = False
     confounded: tuple[str, ...] = ()
     logged_bounds: tuple[str, ...] = ()
+
+    @property
+    def sources(self) -> dict[str, str]:
+        """Parameter name → where its term came from, if that was recorded."""
+        return {each.name: each.source for each in self.constants if each.source}
 
     def overridden(self, values: Mapping[str, float]) -> "Record":
         """After parameters were set by hand. The verdict was a promise about the fitted values, so it lapses."""

@@ -5,9 +5,12 @@ from typing import NamedTuple
 import sympy
 
 from eqlctl.errors import EqlctlError
+from eqlctl.model.named import clip, deadzone, logistic
 
 MAX_OPERATIONS = 3000
 _SAME_UNIT = 0.25  # relative difference within which two arguments are taken for the same one
+
+_POWER, _EXP, _MIN, _MAX = map(sympy.Function, ("power", "exp", "min", "max"))
 
 
 class Place(NamedTuple):
@@ -20,21 +23,19 @@ class Place(NamedTuple):
 def normal_forms(found: sympy.Expr, expected: sympy.Expr) -> tuple[dict[Place, float], dict[Place, float]]:
     """The constant of each term of both, written as N / (1 + D) with sums of angles expanded and sin² eliminated.
 
-    Where a sin, cos or tanh in `found` has nearly the argument of one in `expected`, it takes that argument, and
+    Where a function or a real power in `found` has nearly the arguments of one in `expected`, it takes those, and
     the constants inside are compared as terms of their own.
     """
-    found, expected = (_without_phases(expression) for expression in (found, expected))
+    found, expected = (_without_phases(_plain(expression)) for expression in (found, expected))
     inner: tuple[dict[Place, float], dict[Place, float]] = ({}, {})
     swaps = {}
     for call in _calls(found):
-        own = _coefficients(call.args[0])
-        twins = [
-            (_distance(own, _coefficients(other.args[0])), other) for other in _calls(expected) if _kin(call, other)
-        ]
+        own = _inside(call)
+        twins = [(_distance(own, _inside(other)), other) for other in _calls(expected) if _kin(call, other)]
         distance, twin = min(twins, key=lambda entry: entry[0], default=(1.0, None))
         if twin is not None and distance < _SAME_UNIT:
-            swaps[call] = call.func(twin.args[0])
-            for side, argument in zip(inner, (own, _coefficients(twin.args[0]))):
+            swaps[call] = call.func(*twin.args)
+            for side, argument in zip(inner, (own, _inside(twin))):
                 side |= {Place(f"argument of {twin}", term): value for term, value in argument.items() if distance}
     fractions = [_fraction(expression) for expression in (found.xreplace(swaps), expected)]
     # Both are scaled by one term of the expected denominator: its constant, if it has one.
@@ -48,11 +49,47 @@ def normal_forms(found: sympy.Expr, expected: sympy.Expr) -> tuple[dict[Place, f
 
 
 def _calls(expression: sympy.Expr) -> list[sympy.Expr]:
-    return sorted(expression.atoms(sympy.sin, sympy.cos, sympy.tanh), key=sympy.default_sort_key)
+    return sorted(expression.atoms(sympy.Function), key=sympy.default_sort_key)
 
 
 def _kin(call: sympy.Expr, other: sympy.Expr) -> bool:
-    return (call.func == sympy.tanh) == (other.func == sympy.tanh)
+    return call.func == other.func or {call.func, other.func} == {sympy.sin, sympy.cos}
+
+
+def _inside(call: sympy.Expr) -> dict[sympy.Expr, float]:
+    """The constants of its first argument, and each further argument."""
+    shapes = {sympy.Symbol(f"argument {place}"): each for place, each in enumerate(call.args[1:], 2)}
+    return _coefficients(call.args[0] + sum(name * each for name, each in shapes.items()))
+
+
+def _plain(expression: sympy.Expr) -> sympy.Expr:
+    """One spelling for each shape, in functions that SymPy leaves alone."""
+
+    def rewrite(node: sympy.Expr) -> sympy.Expr:
+        if node.is_Pow and node.base.free_symbols and node.exp.is_number and float(node.exp) % 1:
+            return _POWER(node.base, abs(float(node.exp))) ** sympy.sign(node.exp)
+        if isinstance(node, sympy.exp):
+            level, rest = sympy.expand(node.args[0]).as_coeff_Add()
+            return float(sympy.exp(level)) * _EXP(rest)
+        if isinstance(node, logistic):
+            return 1 / (1 + rewrite(sympy.exp(-node.args[0], evaluate=False)))
+        if isinstance(node, deadzone):
+            return node.args[0] - clip(node.args[0], -node.args[1], node.args[1])
+        if isinstance(node, sympy.Min | sympy.Max) and len(node.args) == 2:
+            inner, bound = sorted(node.args, key=lambda each: bool(each.is_number))
+            is_max = isinstance(node, sympy.Max)
+            if inner.func == (_MIN if is_max else _MAX):
+                return clip(inner.args[0], *sorted([bound, inner.args[1]]))
+            return (_MAX if is_max else _MIN)(inner, bound) if bound.is_number else node
+        return node
+
+    def hinge(node: sympy.Expr) -> sympy.Expr:
+        first, second = node.args
+        return (first + second + (1 if node.func == _MAX else -1) * sympy.Abs(first - second)) / 2
+
+    if sympy.count_ops(expression) > MAX_OPERATIONS:
+        raise EqlctlError(f"an equation of more than {MAX_OPERATIONS} operations is too long to compare by terms")
+    return sympy.bottom_up(expression, rewrite).replace(lambda node: node.func in (_MIN, _MAX), hinge)
 
 
 def _coefficients(expression: sympy.Expr) -> dict[sympy.Expr, float]:
@@ -67,8 +104,6 @@ def _distance(first: dict[sympy.Expr, float], second: dict[sympy.Expr, float]) -
 
 def _without_phases(expression: sympy.Expr) -> sympy.Expr:
     """sin(g + φ) as cos φ sin g + sin φ cos g, and likewise cos, with whole numbers made exact."""
-    if sympy.count_ops(expression) > MAX_OPERATIONS:
-        raise EqlctlError(f"an equation of more than {MAX_OPERATIONS} operations is too long to compare by terms")
 
     def rewrite(call: sympy.Expr) -> sympy.Expr:
         terms = _coefficients(call.args[0].xreplace({sympy.pi: sympy.pi.evalf(17)}))

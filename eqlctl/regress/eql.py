@@ -34,7 +34,8 @@ class EQLRegressor(SymbolicRegressor):
         if not depths or not all(isinstance(depth, int) and 1 <= depth <= 3 for depth in depths):
             raise EqlctlError(f"depths must be some of 1, 2 and 3, not {self.depths!r}")
         if not self.refine:
-            return written(data, *network_alone(data, depths, self.budget, rng), names, outputs)
+            found = network_alone(data, depths, self.budget, rng)
+            return [written(data.output(row), *found[row], names, [name])[0] for row, name in enumerate(outputs)]
         # A budget too small for one whole round shortens that round.
         proposer = EQL(training=min(1.0, EQL().rounds(is_dynamics=False) * self.budget))
         regression = Regression(data, proposer, self.budget, rng)

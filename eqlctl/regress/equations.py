@@ -58,6 +58,8 @@ class Split(NamedTuple):
     def select(self, options: Sequence["Option"]) -> "Option":
         """By validation error, and by extrapolation error or else size."""
         second = [self.extrapolation.rms(each.formula) if self.extrapolation else each.size for each in options]
+        if self.extrapolation:  # one candidate with a pole out there would make all the others look alike
+            second = np.minimum(second, np.median(second)).tolist() if len(options) > 2 else second
         return options[select([self.validation.rms(each.formula) for each in options], second)]
 
 

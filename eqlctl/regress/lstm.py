@@ -20,8 +20,8 @@ SEARCHED_COST = 1.5  # a quotient is chosen among far more candidates than a bea
 class LSTMRegressor(SymbolicRegressor):
     """Decodes equations with pretrained LSTMs; nothing is trained on your data but the constants.
 
-    With one feature it decodes whole expressions in +, ×, sin, cos and tanh. With several, or where those fall
-    short, it decodes the terms of y = N / (1 + D).
+    With one feature it decodes whole expressions in +, ×, sin, cos, tanh and the other kinds of factor.
+    With several, or where those fall short, it decodes the terms of y = N / (1 + D).
 
     Args:
         budget: multiplies the most rounds spent looking for sinusoids.
@@ -44,7 +44,7 @@ class LSTMRegressor(SymbolicRegressor):
     def _one_curve(self, data: Split, rng: np.random.Generator) -> tuple[Option, list[Option]]:
         sample = data.everything[:FINAL_ROWS]
         (x,), (y,) = sample.points, sample.targets
-        ranked = ranked_curves(pretrained("curves"), x, y, self.beam, rng)
+        ranked = ranked_curves(pretrained("curves"), x, y, self.beam, rng, shapes=pretrained("shapes"))
         options = [Option(curve.formula, len(curve.formula.terms)) for _, curve in ranked]
         if ranked[0][1].error > EXACT * y.var():
             quotient = Regression(data, LSTM(), self.budget, rng).learn(0)[0]

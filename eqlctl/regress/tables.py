@@ -1,5 +1,6 @@
 """Plain regression with the same proposers and search as dynamics."""
 
+from copy import copy
 from dataclasses import replace
 
 import numpy as np
@@ -54,6 +55,7 @@ class Regression:
         training, idle = self._data.training, 0
         sample = self._problem(training[:SEARCH_ROWS], found.output, SEARCH_EVIDENCE)
         found.improve(sample, shared_units(self._searches, found))
+        self._reshape(found, sample)
         for round_number in range(self._rounds):
             before, is_short = found.front[0], len(found.best.terms) <= READABLE_TERMS
             if (is_short and before.is_at_floor) or (round_number and len(training) < FEW_ROWS):
@@ -66,6 +68,14 @@ class Regression:
             found.improve(sample, found.ask(whole, round_number, self._rng, is_dynamics=False))
             idle = idle + 1 if found.front[0].score > before.score - PROGRESS else 0
         return found
+
+    def _reshape(self, found: OutputSearch, sample: RowProblem) -> None:
+        """The library's shapes stay only if they leave noise in a short formula. Stand-ins would mislead the rounds."""
+        if found.proposer.lists_terms and len(self._data.training) >= FEW_ROWS:
+            trial = copy(found)
+            trial.reshape(sample)
+            if len(trial.best.terms) <= READABLE_TERMS and self._leaves_noise(trial):
+                found.front = trial.front
 
     def _choose(self, found: OutputSearch) -> tuple[Fit, list[Fit]]:
         """One more search on more rows, where faint terms show."""

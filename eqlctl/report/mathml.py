@@ -61,6 +61,8 @@ class _Writer:
             return _name(node.name)
         if node.is_number and node >= 0:
             return self._number(float(node))
+        if node.is_Pow and node.exp == sympy.S.Half:
+            return _tag("msqrt", self.write(node.base))
         if node.is_Pow:
             return _tag("msup", self._factor(node.base), self.write(node.exp))
         inside = Markup(_sign(",")).join(map(self.write, node.args)) if node.is_Function else self.write(node)

@@ -54,14 +54,11 @@ def fit(data: str, learner: str, noise: float, place: int) -> dict[str, Any]:
     if learner == "PySINDy":
         learned = peers.sindy_flow(TIME, seen, paths[1], rates(paths[1]))
     else:
-        trial = eqlctl.Trial(TIME, seen, np.zeros((len(TIME) - 1, 0)), eqlctl.Signals(states=names))
+        trial = eqlctl.Trial(TIME, seen, np.zeros((len(TIME) - 1, 0)), eqlctl.Signals(states=tuple(names)))
         model = identify(trial, method=peers.NoNetwork() if learner == "no network" else learner)
         assert model.record
         learned = model.derivative
-        result |= {
-            "verdict": model.record.verdict,
-            "model": "; ".join(map(show, model.equations.values())),
-        }
+        result |= {"verdict": model.record.verdict, "model": "; ".join(map(show, model.equations.values()))}
     result["s"] = perf_counter() - began
     miss = np.linalg.norm(learned(paths[1]) - rates(paths[1])) / np.linalg.norm(rates(paths[1]))
     result |= {"error": float(np.nan_to_num(miss, nan=np.inf)), "right": bool(miss < 0.01)}

@@ -22,7 +22,7 @@ HARD = ["F-4", "cart", "arm"]
 
 
 class SparseFitAlone(SymbolicRegressor):
-    """The same search, with no unit from any network."""
+    """The same search and library, with no unit from any network."""
 
     def __init__(self, random_state: int) -> None:
         self.budget, self.random_state = 1e-3, random_state
@@ -58,6 +58,14 @@ def full(task: str, seed: int) -> dict[str, Any]:
 def alone(task: str, seed: int) -> dict[str, Any]:
     error, seconds = fitted(eqlctl.EQLRegressor(refine=False, random_state=seed), formulas.sample(task, seed))
     return {"RMS": error, "s": seconds}
+
+
+def labelled(task: str, seed: int) -> dict[str, Any]:
+    """The network alone, chosen with 40 labelled points from the test range and tested on the others."""
+    data, began = formulas.sample(task, seed), perf_counter()
+    regressor = eqlctl.EQLRegressor(refine=False, random_state=seed)
+    regressor.fit(data.x, data.y, (data.test_x[:40], data.test_y[:40]))
+    return {"RMS": formulas.rms(regressor.predict(data.test_x[40:]), data.test_y[40:]), "s": perf_counter() - began}
 
 
 def sparse(task: str, seed: int) -> dict[str, Any]:
@@ -105,6 +113,7 @@ if __name__ == "__main__":
         "full": (full, grid(task=EASY + HARD, seed=harness.seeds(10))),
         "random": (random_network, grid(seed=range(16))),
         "alone": (alone, grid(task=EASY, seed=harness.seeds(10)) + grid(task=HARD, seed=harness.seeds(3))),
+        "labelled": (labelled, grid(task=["cart"], seed=harness.seeds(6))),
         "sparse": (sparse, grid(task=EASY + HARD, seed=harness.seeds(5))),
         "scaling": (scaling, grid(rows=[1000, 10_000, 100_000, 1_000_000])),
         "dynamics": (dynamics, grid(noise=[0.0, 0.01, 0.03], seed=harness.seeds(5))),

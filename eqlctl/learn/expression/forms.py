@@ -23,6 +23,8 @@ def mass(row: int, column: int) -> Slot:
 class Form(ABC):
     """A form needs only `outputs`. Without `seeds` or `effects`, derivatives are taken by differences."""
 
+    has_given_terms = False  # no search may change them, and some may be redundant
+
     @abstractmethod
     def outputs(self, values: Values) -> list[Any]: ...
 
@@ -59,7 +61,11 @@ class Quotient(Form):
         return [(slot, Slot("denominator", slot.key)) for slot in values.sums if slot.role == "numerator"]
 
 
-QUOTIENT = Quotient()
+class NetworkQuotient(Quotient):
+    has_given_terms = True
+
+
+QUOTIENT, NETWORK = Quotient(), NetworkQuotient()
 
 
 @dataclass(frozen=True)
@@ -122,6 +128,7 @@ class Given(Form):
     """Output k is that of `program` on the variables and each Slot("parameter", ·), plus Slot("numerator", k)."""
 
     program: Program
+    has_given_terms = True
 
     def outputs(self, values: Values) -> list[Any]:
         parameters = [values.total(slot) for slot in values.sums if slot.role == "parameter"]

@@ -12,7 +12,7 @@ from eqlctl.learn.expression.columns import Columns
 from eqlctl.learn.expression.forms import QUOTIENT
 from eqlctl.learn.expression.formula import LIBRARY, Formula
 from eqlctl.learn.expression.terms import Monomial, Term, argument, variable, variables_behind
-from eqlctl.model.factors import FACTOR_COST, KINDS
+from eqlctl.model.factors import FACTOR_COST, FAMILIES, KINDS
 
 TERM_COST, UNIT_COST = 7.0, 2.0  # with its factors' costs, about what the luckiest wrong term gains by chance
 LIBRARY_COST = 8.0  # of choosing among its kinds, so that a shape does not displace a constant and a slope by luck
@@ -42,8 +42,15 @@ def _degree(formula: Formula, monomial: Monomial) -> int:
 
 
 def needs_no_unit(formula: Formula) -> bool:
-    """Not if it is a long quotient, or may hold a unit's series: a variable thrice in a term, or one below the line."""
+    """Not if it is a long quotient, or may hold a unit's series: a variable thrice in a term, one below the line, or
+    one times its own listed sinusoid.
+    """
     is_series = any(_degree(formula, m) > (0 if slot.role == "denominator" else 2) for slot, m in formula.terms)
+    is_series |= any(
+        _degree(formula, m) > 1
+        for _, m in formula.terms
+        if any(f.kind in FAMILIES["sinusoid"] and formula.origins[f.key] == LIBRARY for f in m)
+    )
     return not is_series and (formula.form is not QUOTIENT or is_short(formula))
 
 
@@ -57,7 +64,11 @@ def size_of(formula: Formula) -> float:
     """A shape times the square of its own variable is likely a stand-in, as v² tanh(kv) is for v|v|."""
     shaped = [m for _, m in formula.terms if any(f.is_of_unit and KINDS[f.kind].is_lone for f in m)]
     units = sum(unit_cost(formula, unit) for unit in formula.live_units)
-    return sum(term_cost(m) for _, m in formula.terms) + units + LIBRARY_COST * sum(_degree(formula, m) > 2 for m in shaped)
+    return (
+        sum(term_cost(m) for _, m in formula.terms)
+        + units
+        + STAND_IN_COST * sum(_degree(formula, m) > 2 for m in shaped)
+    )
 
 
 @dataclass(frozen=True, eq=False)

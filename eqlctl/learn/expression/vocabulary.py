@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from itertools import pairwise
 
-from eqlctl.learn.expression.formula import Formula
+from eqlctl.learn.expression.formula import LIBRARY, Formula
 from eqlctl.learn.expression.terms import (
     Factor,
     Monomial,
@@ -31,7 +31,7 @@ class Vocabulary:
         blank: the units that every search has to hand. families: that of each learned unit.
         sharpest: for some units, the largest deviation of the argument that the data could resolve.
         nests: whether a unit may stand in another's argument. wrapped: the angles whose logged values wrap.
-        sources: who first offered each term, unless it was the library.
+        sources: who offered a term, or the units of an origin, unless it was the library.
     """
 
     def __init__(self, width: int, plain: Iterable[int], angles: Iterable[int] = ()) -> None:
@@ -45,7 +45,7 @@ class Vocabulary:
         self.sharpest: dict[int, float] = {}
         self.nests = True
         self.wrapped: set[int] = set()
-        self.sources: dict[Term, str] = {}
+        self.sources: dict[Term | str, str] = {}
 
     def new_unit(self, family: str = "sinusoid") -> int:
         self.families[unit := self.width + len(self.families)] = family
@@ -66,6 +66,12 @@ class Vocabulary:
             return (kind == "angle") == self.wrapped.isdisjoint(columns)
         rates = [variables_behind(self.blank.sums, (Factor(kind, unit),)) for unit in self.sharpest]
         return not (KINDS[kind].start and columns in rates)
+
+    def source_of(self, formula: Formula, term: Term) -> str:
+        slot, monomial = term
+        units = [slot.key] * (slot.role == "argument") + units_in([monomial])
+        keys: list[Term | str] = [*(formula.origins[unit] for unit in units), term]
+        return next((self.sources[key] for key in keys if key in self.sources), LIBRARY)
 
     def bare(self, formula: Formula) -> Formula:
         """Without the learned units that it does not use."""

@@ -11,7 +11,6 @@ import numpy as np
 from eqlctl.arrays import Array
 from eqlctl.learn.budget import Budget
 from eqlctl.learn.expression import Columns, Formula, Monomial, Slot
-from eqlctl.learn.expression.forms import Given
 from eqlctl.learn.expression.formula import LIBRARY
 from eqlctl.learn.expression.prior import Prior
 from eqlctl.learn.fit.solver import LevenbergMarquardt
@@ -140,11 +139,13 @@ class Fit:
     def moved(self, step: Array, share: float) -> "Fit | None":
         formula = self.formula.with_constants((step + self.formula.constants).tolist())
         moved = measure(self.problem, self.linear.moved(self.linear.columns.levelled(formula), step, share))
-        has_shape = any(slot.role == "argument" and formula.origins.get(slot.key) == LIBRARY for slot, _ in formula.terms)
+        has_shape = any(
+            slot.role == "argument" and formula.origins.get(slot.key) == LIBRARY for slot, _ in formula.terms
+        )
         return moved._projected() if moved and has_shape else moved
 
     def _projected(self) -> "Fit":
-        """With the constants outside the units solved for. A shape and its own slope lie along a narrow, bent valley."""
+        """With the outer constants solved for, since a shape and its own slope lie along a narrow, bent valley."""
         is_outer = np.array([slot.role != "argument" for slot, _ in self.formula.terms])
         step, jacobian = np.zeros(len(is_outer)), self.linear.jacobian[is_outer]
         if not np.isfinite(jacobian).all():
@@ -167,7 +168,7 @@ def measure(problem: Problem, attempt: Attempt | None) -> Fit | None:
 
 def fit_constants(problem: Problem, formula: Formula, near: Fit | None = None, steps: int = STEPS) -> Fit | None:
     fit = measure(problem, problem.attempt(formula, near.attempt if near else None))
-    solver = LevenbergMarquardt(least=GIVEN_DAMPING) if isinstance(formula.form, Given) else LevenbergMarquardt()
+    solver = LevenbergMarquardt(least=GIVEN_DAMPING) if formula.form.has_given_terms else LevenbergMarquardt()
     tolerance, budget, taken = NEGLIGIBLE_GAIN / problem.evidence, problem.budget, count()
     return fit and solver.minimise(
         fit, steps, tolerance, lambda _: budget.allows() if next(taken) >= LEAST_STEPS else not budget.is_out_of_time()

@@ -6,36 +6,38 @@ from typing import Any
 import numpy as np
 
 from eqlctl.data.trial import MAX_DELAY_STEPS
-from eqlctl.learn.expression.forms import QUOTIENT
+from eqlctl.learn.expression.forms import NETWORK
 from eqlctl.learn.fit.problem import ROUNDING
 from eqlctl.learn.judge.rivals import EXACT
-from eqlctl.learn.judge.verdict import Judgement
+from eqlctl.learn.judge.verdict import Judgement, periodic_angles
 from eqlctl.learn.judge.writing import constants_of, factor_origins, form_of, front_of
 from eqlctl.learn.prepare.bounds import believed_bounds
 from eqlctl.learn.prepare.transitions import Transitions
-from eqlctl.learn.search.candidates import Candidates
+from eqlctl.learn.search.selection import Selection
 from eqlctl.model.estimates import Estimates
 from eqlctl.model.form import Form
 from eqlctl.model.model import Model
 from eqlctl.model.record import Constant, Record
 
 
-def learned_model(judgement: Judgement, first: Candidates, method: str) -> Model:
+def learned_model(judgement: Judgement, selection: Selection, method: str) -> Model:
     fit, dataset = judgement.fit, judgement.fit.problem.dataset
     names, (form, keys) = dataset.data.signals.variables, form_of(fit)
-    fronts = (
-        {f"{names[each.output]}'": each.front for each in first.outputs}
-        if fit.formula.form is QUOTIENT
-        else {"mechanism": first.mechanisms}
-    )
     front = [
         candidate
-        for output, fits in fronts.items()
+        for output, fits in selection.fronts.items()
         if fits
-        for candidate in front_of(output, fits, first.weak.problem(fits[0].formula.outputs, dataset.held_out), names)
+        for candidate in front_of(
+            output, fits, selection.weak.problem(fits[0].formula.outputs, dataset.held_out), names
+        )
+    ]
+    sources = [
+        "network" if fit.formula.form is NETWORK else dataset.vocabulary.source_of(fit.formula, term)
+        for term in fit.formula.terms
     ]
     constants = [
-        each.replace(name=key) for each, key in zip(constants_of(fit, names, [f"{name}'" for name in names]), keys)
+        each.replace(name=key, source=source)
+        for each, key, source in zip(constants_of(fit, names, [f"{name}'" for name in names]), keys, sources)
     ]
     trained = form_of(judgement.trained)
     return _model(
@@ -112,7 +114,10 @@ def _model(
     )
     stepping = stepping.replace(substeps=-(-stepping.substeps // data.stride))
     delay = min(float(f"{data.delay:.6g}"), MAX_DELAY_STEPS * data.logged_dt)
-    signals = data.signals.replace(input_bounds=believed_bounds(data, dataset.logged_bounds, judgement.believed))
+    signals = data.signals.replace(
+        angles=periodic_angles(judgement.fit),
+        input_bounds=believed_bounds(data, dataset.logged_bounds, judgement.believed),
+    )
     return Model(signals, form, estimates, data.logged_dt, stepping, delay, record)
 
 
@@ -126,6 +131,10 @@ def _notes(judgement: Judgement) -> list[str]:
     if count := int((dataset.missed & dataset.believed).sum()):
         notes.append(
             f"Left out {count * data.stride} steps that the equations miss by far, as after a push or a glitch."
+        )
+    for name in (each for each in data.signals.angles if each not in periodic_angles(judgement.fit)):
+        notes.append(
+            f"{name} stands in the equations itself, as on a spring, so the model does not treat it as periodic."
         )
     if data.delay > 0:
         notes.append(

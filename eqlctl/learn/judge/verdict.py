@@ -9,7 +9,7 @@ import numpy as np
 
 from eqlctl.arrays import Array, wrap
 from eqlctl.learn.expression import Columns
-from eqlctl.learn.expression.forms import Given
+from eqlctl.learn.expression.terms import variables_behind
 from eqlctl.learn.fit.problem import ROUNDING, Fit, fit_constants, measure
 from eqlctl.learn.fit.whiteness import gross_misses, is_explained
 from eqlctl.learn.judge.rivals import EXACT, Rivals
@@ -53,9 +53,8 @@ def judge(chosen: Fit, others: Sequence[Fit]) -> Judgement:
     is_white = tested is not None and is_explained(tested) and is_explained(final)
     believed = _reproduced(final) if is_white else dataset.usable
     points = np.hstack([data.states[:-1], data.acting])[believed].T
-    ranges = {
-        name: _covered(values, name in data.signals.angles) for name, values in zip(data.signals.variables, points)
-    }
+    angles = periodic_angles(final)
+    ranges = {name: _covered(values, name in angles) for name, values in zip(data.signals.variables, points)}
     doubts, widening = _doubts(final, others, ranges) if is_white else ([], 1.0)
     followers = [each for each in dataset.followers if each.is_wholly or doubts or not is_white]
     notes = list(dict.fromkeys(each.note for each in followers)) or doubts
@@ -67,6 +66,13 @@ def judge(chosen: Fit, others: Sequence[Fit]) -> Judgement:
     confounded = tuple(data.signals.variables[each.column] for each in followers)
     covariance = widening**2 * final.covariance + delay_covariance(final)
     return Judgement(chosen, final, covariance, verdict, ranges, believed, confounded, notes)
+
+
+def periodic_angles(fit: Fit) -> list[str]:
+    """The declared angles, less any that stands in the equations itself, as on a torsion spring."""
+    signals, own = fit.problem.dataset.data.signals, [f for f in fit.formula.library_factors if f.kind == "angle"]
+    wound = [signals.variables[column] for column in variables_behind(fit.formula.sums, tuple(own))]
+    return [name for name in signals.angles if name not in wound]
 
 
 def _doubts(final: Fit, others: Sequence[Fit], ranges: dict[str, tuple[float, float]]) -> tuple[list[str], float]:
@@ -113,7 +119,7 @@ def _on_all_data(chosen: Fit) -> Fit:
     final = settled(problem, in_input_units(formula, dataset.data.states.shape[1]), dataset.vocabulary, chosen)
     if final and problem.free_starts:
         # A term that only the training blocks supported was luck. None is added, so the verdict's blocks stay fresh.
-        final = refined(weighed(final), None if isinstance(formula.form, Given) else lambda *_: {})
+        final = refined(weighed(final), None if formula.form.has_given_terms else lambda *_: {})
     return snapped(final, dataset.vocabulary) if final else chosen
 
 

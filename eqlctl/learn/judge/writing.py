@@ -61,7 +61,7 @@ def factor_origins(formula: Formula, names: Sequence[str]) -> dict[str, str]:
         if factor.kind == "variable"
         else formula.origins[factor.key]
         for factor in dict.fromkeys(factor for _, monomial in formula.terms for factor in monomial)
-        if factor.kind != "shape"
+        if factor.kind not in ("shape", "bracket")
     }
 
 

@@ -22,7 +22,9 @@ def vocabulary_of(data: Transitions, rates: Sequence[int] = (), followers: Seque
     for column in data.varying:
         # Where a sum of states is conserved, any of them may be the one that gives the shortest equations.
         is_state = column < data.states.shape[1]
-        if column not in [*angles, *followers] and not is_combination(points[column], known[: 1 + 2 * len(angles)] if is_state else known):
+        if column not in [*angles, *followers] and not is_combination(
+            points[column], known[: 1 + 2 * len(angles)] if is_state else known
+        ):
             known.append(points[column])
             plain.append(column)
     vocabulary = Vocabulary(len(points), plain, angles)

@@ -70,15 +70,17 @@ def alignment(columns: Columns, unit: int, other: int) -> tuple[float, float] | 
 def distinct_units(
     units: Iterable[int], found: Formula, best: Formula, vocabulary: Vocabulary, points: Array
 ) -> Formula:
-    """The first few of these sinusoids that turn far enough and repeat neither each other nor one in use."""
+    """The first few of these units that turn far enough and repeat neither each other nor one in use."""
     columns = Columns(found.joined(best), points[:, :SAMPLE])
     kept: list[int] = []
     for unit in units:
-        others = [*filter(vocabulary.is_sinusoid, best.live_units), *kept]
+        others = [
+            each for each in [*best.live_units, *kept] if vocabulary.families.get(each) == vocabulary.families[unit]
+        ]
         behind = (each for each in units_behind(found.sums, [(Factor("sin", unit),)]) if each >= vocabulary.width)
         if (
             len(kept) < MOST_UNITS
-            and columns.total(argument(unit)).std() > LEAST_TURN
+            and (columns.total(argument(unit)).std() > LEAST_TURN or not vocabulary.is_sinusoid(unit))
             and not any(alignment(columns, unit, other) for other in others)
             and all(vocabulary.allows(argument(unit), m) for each in behind for m in found.sums[argument(each)])
         ):

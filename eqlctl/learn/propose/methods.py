@@ -3,11 +3,11 @@
 from collections.abc import Callable
 
 from eqlctl.errors import EqlctlError, require_known
-from eqlctl.learn.propose.eql.proposer import EQL
+from eqlctl.learn.propose.eql.proposer import EQL, Network
 from eqlctl.learn.propose.lstm.proposer import LSTM
 from eqlctl.learn.propose.protocol import Proposer
 
-METHODS: dict[str, Callable[[], Proposer]] = {"eql": EQL, "lstm": LSTM}
+METHODS: dict[str, Callable[[], Proposer]] = {"eql": EQL, "lstm": LSTM, "network": Network}
 
 
 def proposer_for(method: str | Proposer) -> Proposer:

@@ -61,3 +61,39 @@ class Proposer(Protocol):
 
     def propose_terms(self, fit: Fit, vocabulary: Vocabulary) -> Terms:
         """Products to try adding to each sum of the fitted formula."""
+
+
+@dataclass(frozen=True)
+class Credited:
+    """A proposer whose own terms are noted in the vocabulary, so that the record can say where each came from."""
+
+    proposer: Proposer
+
+    @property
+    def name(self) -> str:
+        """The source as the record names it."""
+        return getattr(self.proposer, "source", self.proposer.name)
+
+    @property
+    def lists_terms(self) -> bool:
+        return self.proposer.lists_terms
+
+    def rounds(self, is_dynamics: bool) -> int:
+        return self.proposer.rounds(is_dynamics)
+
+    def propose_units(self, request: Request, round_number: int, rng: np.random.Generator) -> Proposal:
+        proposal = self.proposer.propose_units(request, round_number, rng)
+        for formula in (proposal.units, *proposal.starts):
+            new = (
+                formula.origins[unit]
+                for unit in formula.units
+                if unit not in (*request.best.units, *request.sparse.units)
+            )
+            request.vocabulary.sources |= dict.fromkeys(new, self.name)
+        return proposal
+
+    def propose_terms(self, fit: Fit, vocabulary: Vocabulary) -> Terms:
+        terms = self.proposer.propose_terms(fit, vocabulary)
+        if not self.lists_terms:
+            vocabulary.sources |= {(slot, monomial): self.name for slot in terms for monomial in terms[slot]}
+        return terms

@@ -8,14 +8,14 @@ from functools import cached_property
 from eqlctl.learn.budget import Budget
 from eqlctl.learn.expression import Formula, argument
 from eqlctl.learn.expression.forms import QUOTIENT
-from eqlctl.learn.expression.prior import MOST_CONSTANTS, TERM_COST, is_short, needs_no_unit
+from eqlctl.learn.expression.prior import MOST_CONSTANTS, is_short, needs_no_unit
 from eqlctl.learn.fit.problem import Fit, fit_constants
 from eqlctl.learn.fit.rows import RowProblem
 from eqlctl.learn.fit.weak import WeakForm
 from eqlctl.learn.prepare.dataset import Dataset
 from eqlctl.learn.propose.library import propose_linear
 from eqlctl.learn.propose.protocol import Proposal, Proposer
-from eqlctl.learn.search.descent import Effort, search
+from eqlctl.learn.search.descent import PROGRESS, Effort, search
 from eqlctl.learn.search.mechanisms import blank_mechanism, first_mechanisms, propose_mechanical
 from eqlctl.learn.search.outliers import without_outliers
 from eqlctl.learn.search.output import OutputSearch, shared_units
@@ -97,6 +97,12 @@ class Candidates:
         """Whether the data may be exact, and the terms all found."""
         return self.miss < CLOSE * self.weak.precision
 
+    def fronts(self, chosen: Fit) -> dict[str, list[Fit]]:
+        """Those of the form that was chosen."""
+        names = self.weak.dataset.data.signals.states
+        explicit = {f"{names[each.output]}'": each.front for each in self.outputs}
+        return explicit if chosen.formula.form is QUOTIENT else {"mechanism": self.mechanisms}
+
     def improved(self, ask: Callable[[OutputSearch, RowProblem], Proposal] | None = None) -> "Candidates":
         """The quotients searched again, with the units that `ask` gives; those that are settled need none."""
         outputs, budget, names = list(map(copy, self.outputs)), self.weak.budget, self.weak.dataset.data.signals.states
@@ -130,7 +136,7 @@ class Candidates:
                     each.improve(problem, shared_units(outputs[:done]))
                 each.reshape(problem)
             gains.append(before.score - each.front[0].score if before else 0.0)
-        if max(gains) < TERM_COST:
+        if max(gains) < PROGRESS:
             return self
         for each in outputs:
             if (shared := shared_units(outputs, each)).units.sums and weak.budget.allows():

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from eqlctl.errors import EqlctlError
 from eqlctl.learn.budget import Budget
-from eqlctl.learn.expression import Polynomial, Slot
+from eqlctl.learn.expression import Formula, Polynomial, Slot
 from eqlctl.learn.expression.forms import Given
 from eqlctl.learn.expression.prior import MOST_CONSTANTS
 from eqlctl.learn.fit.problem import Fit, fit_constants
@@ -38,9 +38,13 @@ def fit_given(model: Model, dataset: Dataset, budget: Budget) -> Fit:
     weak = WeakForm(dataset, budget)
     if not (rough := fit_constants(weak.problem(formula.outputs), formula, steps=50)):
         raise EqlctlError("the model's equations are not finite on these trials, so they cannot be refitted")
-    fits = [
-        with_fewer_outliers(polished(fit, None))
-        for fit in [denoised(without_outliers(weak, rough.formula), rough.formula, budget)]
-        if fit
-    ]
-    return fits[0] if fits and is_explained(fits[0]) else approximation(dataset, [(rough.formula, None)], fits, budget)
+    return calibrated(rough.formula, weak)
+
+
+def calibrated(formula: Formula, weak: WeakForm) -> Fit:
+    """Its constants alone, through the integrator."""
+    fit = denoised(without_outliers(weak, formula), formula, weak.budget)
+    fits = [with_fewer_outliers(polished(fit, None))] if fit else []
+    return (
+        fits[0] if fits and is_explained(fits[0]) else approximation(weak.dataset, [(formula, None)], fits, weak.budget)
+    )

@@ -10,7 +10,7 @@ from eqlctl.learn.expression import Formula, Vocabulary, argument
 from eqlctl.learn.fit.problem import Fit, fit_constants
 from eqlctl.learn.fit.rows import RowProblem
 from eqlctl.learn.propose.protocol import Proposal, Proposer, Request
-from eqlctl.learn.search.descent import Effort, best_first, search
+from eqlctl.learn.search.descent import PROGRESS, Effort, best_first, search
 from eqlctl.learn.search.reshaping import reshaped
 
 SPARSE_EVIDENCE = 35.0  # at which a term must cut the variance by a quarter
@@ -27,7 +27,11 @@ class OutputSearch:
     @property
     def best(self) -> Formula:
         """The best formula so far, without the units that it does not use."""
-        return self.vocabulary.bare(self.front[0].formula) if self.front else self.vocabulary.blank.with_outputs([self.output])
+        return (
+            self.vocabulary.bare(self.front[0].formula)
+            if self.front
+            else self.vocabulary.blank.with_outputs([self.output])
+        )
 
     @property
     def sparse(self) -> Formula:
@@ -55,7 +59,11 @@ class OutputSearch:
         blank = proposal.units.joined(self.best).with_outputs([self.output])
         for start in [Formula(), *proposal.starts] if proposal.units.sums else proposal.starts:
             if len(start.terms) <= 2 * self.effort.most_terms and problem.budget.allows():
+                before = self.front[0]
                 self._explore(problem, [blank.joined(start)])
+                if self.front[0].score < before.score - PROGRESS:
+                    gained = set(self.best.terms).intersection(start.terms).difference(before.formula.terms)
+                    self.vocabulary.sources |= dict.fromkeys(gained, self.proposer.name)
 
     def reshape(self, problem: RowProblem) -> None:
         """Search with the library's shapes in place of what may stand in for them."""

@@ -4,34 +4,53 @@ Beside its stand-ins a shape has nothing left to explain, so growing a formula w
 are curved in a variable are dropped first, and the library is asked what explains the gap.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, islice
+from itertools import product
 from math import log
+from typing import NamedTuple
 
-from eqlctl.learn.expression import Formula, Monomial, Slot, Term, Vocabulary, variable
+from eqlctl.learn.expression import Formula, Monomial, Polynomial, Slot, Term, Vocabulary, variable
 from eqlctl.learn.expression.forms import QUOTIENT
-from eqlctl.learn.expression.prior import LIBRARY_COST, TERM_COST, is_short
+from eqlctl.learn.expression.prior import LIBRARY_COST, TERM_COST, needs_no_unit
 from eqlctl.learn.expression.terms import products, variables_behind
 from eqlctl.learn.fit.problem import Fit, fit_constants
 from eqlctl.learn.propose.shapes import COARSE, Axis, Guess, as_angles, guesses, pair_axes, single_axes
 from eqlctl.learn.search.descent import PROGRESS, Effort, Propose, best_first, search, settled
 
 MOST_SHAPES = 4  # rounds, each of which adds or exchanges one
-MOST_VARIABLES, MOST_PAIRED = 8, 4  # that are tried for one output, and in pairs or as undeclared angles
-MOST_QUADRATIC = 15  # terms of a fresh start
-GAPS, FITTED, PRUNED = 2, 10, 5  # in a round: gaps of each sort whose guesses are fitted; guesses for each; fits that are pruned
+MOST_VARIABLES, MOST_PAIRED = 8, 4  # that are tried for one output; and in pairs or as undeclared angles
+MOST_LISTED = 15  # terms of a fresh start
 CLOSE_GUESS = 0.3  # of what the best guess explains: a coarse grid may put the right one this far behind
 ROUGH_STEPS = 3
 PRUNING = Effort(expansions=3, patience=1, margin=0.0)
 
 
+class Breadth(NamedTuple):
+    """Attributes:
+    degrees: of the polynomials from which to start afresh.
+    gaps: how many are filled, besides those in the linear start.
+    alone, sloped: guesses that are fitted in each, without a slope beside them and with one.
+    pruned: fits that are then pruned.
+    """
+
+    degrees: tuple[int, ...]
+    gaps: int
+    alone: int
+    sloped: int
+    pruned: int
+
+
+SINGLES, PAIRS, SIMULATED = Breadth((1, 2), 2, 12, 3, 5), Breadth((1,), 2, 3, 2, 4), Breadth((1,), 1, 5, 1, 3)
+
+
 @dataclass(frozen=True, eq=False)
 class _Gap:
-    """A fit that lacks a shape on one axis, and the guesses at it."""
+    """A fit that lacks a shape on these variables, and the guesses at it."""
 
     bare: Fit
     guesses: list[Guess]
+    columns: frozenset[int]
     is_linear: bool
 
     @property
@@ -41,44 +60,80 @@ class _Gap:
 
 def reshaped(fit: Fit, propose: Propose, vocabulary: Vocabulary, effort: Effort) -> list[Fit]:
     """The front of the formulas that shapes lead to from this fit of one output."""
-    front, has_paired = [fit], False
+    front, has_paired, (slot,) = [fit], False, _slots(fit.formula)
+
+    def onward(found: list[Fit]) -> list[Fit]:
+        starts = [vocabulary.bare(each.formula) for each in sorted(found, key=lambda each: each.score)[:2]]
+        return best_first(found + search(fit.problem, starts, propose, vocabulary, effort))
+
     for done in range(MOST_SHAPES):
         best = front[0]
-        if not (fit.problem.budget.allows() and (suspects := _suspects(best, vocabulary))):
+        if not (fit.problem.budget.allows() and (suspects := _suspects(best, slot, vocabulary))):
             break
-        found = _with_shape(best, single_axes(suspects), vocabulary, is_fresh=True)
+        found = _with_shape(best, slot, single_axes(suspects), vocabulary, SINGLES)
         if not done and len(vocabulary.plain) <= MOST_PAIRED:
-            blank = as_angles(vocabulary.blank.with_outputs(best.formula.outputs), vocabulary)
-            found += (each for each in search(fit.problem, [blank], propose, vocabulary, effort)[:1] if is_short(each.formula))
-        found = _onward(found, best, propose, vocabulary, effort)
-        if not has_paired and not (_gains(found, best, TERM_COST) and _is_plain(found[0].formula, vocabulary)):
-            plain = [each for each in dict.fromkeys([*suspects, *_used(best.formula)]) if each in vocabulary.plain]
-            pairs = pair_axes(plain[:MOST_PAIRED], best.linear.columns.variables)
-            found += _onward(_with_shape(best, pairs, vocabulary, is_fresh=True), best, propose, vocabulary, effort)
-            has_paired = True
-        if not _gains(front := best_first(front + found), best, PROGRESS):
+            blank = as_angles(vocabulary.blank.with_outputs([slot.key]), vocabulary)
+            found += (
+                f for f in search(fit.problem, [blank], propose, vocabulary, effort)[:1] if needs_no_unit(f.formula)
+            )
+        front = best_first(front + onward(found))
+        formula = front[0].formula
+        if not has_paired and any(len(_curved(formula, slot, {each}, vocabulary)) > 1 for each in _used(formula)):
+            plain = [each for each in dict.fromkeys([*suspects, *_used(formula)]) if each in vocabulary.plain]
+            pairs, has_paired = pair_axes(plain[:MOST_PAIRED], best.linear.columns.variables), True
+            front = best_first(front + onward(_with_shape(best, slot, pairs, vocabulary, PAIRS)))
+        if front[0].score > best.score - PROGRESS:
             break
     return front
 
 
 def recast(fit: Fit, vocabulary: Vocabulary) -> list[Fit]:
-    """Fits with another kind in place of each of the library's, since the weak form barely tells some kinds apart."""
-    axes = dict.fromkeys(variables_behind(fit.formula.sums, (f,)) for f in fit.formula.library_factors)
-    columns = [column for each in axes if len(each) == 1 for column in each]
-    return [each for axis in single_axes(columns) for each in _with_shape(fit, [axis], vocabulary, is_fresh=False)]
+    """The same through the integrator, where finer differences show: for each shape, and each series in a variable."""
+    found = [fit]
+    for slot in _slots(fit.formula):
+        best = min(found, key=lambda each: each.score)
+        curved = {each: _curved(best.formula, slot, {each}, vocabulary) for each in _used(best.formula)}
+        library = set(best.formula.library_factors)
+        columns = [
+            column
+            for column, terms in curved.items()
+            if len(terms) > (column in vocabulary.plain)
+            or any(library.intersection(m) or _follows_on(m, column, best.formula.sums[slot]) for _, m in terms)
+        ]
+        found += _with_shape(best, slot, single_axes(columns[:MOST_PAIRED]), vocabulary, SIMULATED)
+    best = min(found, key=lambda each: each.score)
+    shared = filter(None, (settled(fit.problem, each, vocabulary, best) for each in _sharing(best.formula, vocabulary)))
+    return [*found[1:], *(_pruned(each, vocabulary) for each in shared)]
 
 
-def _is_plain(formula: Formula, vocabulary: Vocabulary) -> bool:
-    return all(len(_curved(formula, frozenset([column]), vocabulary)) <= 1 for column in _used(formula))
+def _sharing(formula: Formula, vocabulary: Vocabulary) -> Iterator[Formula]:
+    """For each output that is curved where others have a shape, a linear start with those terms of theirs."""
+    library = set(formula.library_factors)
+    for slot in _slots(formula) if _is_plain_quotient(formula) else ():
+        theirs = [m for place, m in formula.terms if place != slot and library.intersection(m)]
+        columns = {column for m in theirs for column in variables_behind(formula.sums, m)}
+        if any(_curved(formula, slot, {column}, vocabulary) for column in columns):
+            yield _fresh(formula, slot, 1, vocabulary).changed({(slot, monomial): 0.0 for monomial in theirs})
 
 
-def _gains(fits: list[Fit], fit: Fit, least: float) -> bool:
-    return any(each.score < fit.score - least for each in fits)
+def _is_plain_quotient(formula: Formula) -> bool:
+    return formula.form is QUOTIENT and all((Slot("denominator", key), ()) in formula.fixed for key in formula.outputs)
 
 
-def _onward(found: list[Fit], best: Fit, propose: Propose, vocabulary: Vocabulary, effort: Effort) -> list[Fit]:
-    starts = [vocabulary.bare(each.formula) for each in sorted(found, key=lambda each: each.score)[:2]]
-    return best_first(found + search(best.problem, starts, propose, vocabulary, effort))
+def _fresh(formula: Formula, slot: Slot, degree: int, vocabulary: Vocabulary) -> Formula:
+    """With one output replaced by every product up to that degree, at zero."""
+    listed = (m for m in products(tuple(vocabulary.factors), degree, MOST_LISTED) if vocabulary.allows(slot, m))
+    return formula.changed({}, _own_terms(formula, slot)).changed({(slot, monomial): 0.0 for monomial in listed})
+
+
+def _pruned(fit: Fit, vocabulary: Vocabulary) -> Fit:
+    effort = replace(PRUNING, most_terms=len(fit.formula.terms))
+    return next(iter(search(fit.problem, [fit.formula], lambda *_: {}, vocabulary, effort, fit)), fit)
+
+
+def _follows_on(monomial: Monomial, column: int, present: Polynomial) -> bool:
+    """Whether the same term with one power less of this variable is there too, as in a series."""
+    return any(f == variable(column) and monomial[:i] + monomial[i + 1 :] in present for i, f in enumerate(monomial))
 
 
 def _slots(formula: Formula) -> list[Slot]:
@@ -89,85 +144,81 @@ def _used(formula: Formula) -> list[int]:
     return sorted({each for _, m in formula.terms for each in variables_behind(formula.sums, m)})
 
 
-def _curved(formula: Formula, columns: frozenset[int], vocabulary: Vocabulary) -> list[Term]:
-    """The terms that are not linear in these variables together. An angle's own sin and cos count as linear."""
+def _own_terms(formula: Formula, slot: Slot) -> list[Term]:
+    return [term for term in formula.terms if term[0] in (slot, Slot("denominator", slot.key))]
+
+
+def _curved(formula: Formula, slot: Slot, columns: set[int] | frozenset[int], vocabulary: Vocabulary) -> list[Term]:
+    """One output's terms that are not linear in these variables together. For an angle, only those in it alone."""
     found = []
-    for slot, monomial in (term for term in formula.terms if term[0].role in ("numerator", "denominator", "force")):
-        own = [f for f in monomial if not columns.isdisjoint(variables_behind(formula.sums, (f,)))]
-        is_bent = len(own) > 1 or (own and slot.role == "denominator")
-        if columns.isdisjoint(vocabulary.angles) or (len(own) == len(monomial) and slot.role != "denominator"):
-            found += [(slot, monomial)] * bool(
-                is_bent or any(f.key in vocabulary.families for f in own if f.is_of_unit)
-            )
+    for place, monomial in _own_terms(formula, slot):
+        own = [f for f in monomial if variables_behind(formula.sums, (f,)) <= columns]
+        is_bent = len(own) > (place == slot) or any(f.is_of_unit and f.key in vocabulary.families for f in own)
+        if is_bent and (columns.isdisjoint(vocabulary.angles) or (len(own) == len(monomial) and place == slot)):
+            found.append((place, monomial))
     return found
 
 
-def _suspects(fit: Fit, vocabulary: Vocabulary) -> list[int]:
+def _suspects(fit: Fit, slot: Slot, vocabulary: Vocabulary) -> list[int]:
     """The variables with several curved terms or a learned unit, or against which the residual has a shape."""
     formula, varying = fit.formula, [*vocabulary.plain, *vocabulary.angles]
     suspects = []
     for column in [each for each in dict.fromkeys([*_used(formula), *varying]) if each in varying][:MOST_VARIABLES]:
-        curved = _curved(formula, frozenset([column]), vocabulary)
+        curved = _curved(formula, slot, {column}, vocabulary)
         is_learned = any(f.is_of_unit and f.key in vocabulary.families for _, monomial in curved for f in monomial)
-        if len(curved) > 1 or is_learned or _pays(fit, _guesses(fit, single_axes([column])[0], vocabulary)):
+        if len(curved) > 1 or is_learned or _pays(fit, _guesses(fit, slot, single_axes([column])[0], vocabulary)):
             suspects.append(column)
     return suspects
 
 
 def _pays(fit: Fit, found: list[Guess]) -> bool:
     gain = -fit.problem.evidence * log(min(guess.left for guess in found) + 1e-12) if found else 0.0
-    return gain > TERM_COST + LIBRARY_COST and not fit.is_at_floor
+    return bool(gain > TERM_COST + LIBRARY_COST) and not fit.is_at_floor
 
 
-def _guesses(fit: Fit, axis: Axis, vocabulary: Vocabulary, hints: tuple[Monomial, ...] = ()) -> list[Guess]:
-    """A shape of one variable may multiply another factor, or whatever that variable multiplies now."""
-    formula, found = fit.formula, []
-    for slot in _slots(formula):
-        present = [*hints, *formula.sums[slot]]
-        rests = [tuple(f for f in m if axis.columns.isdisjoint(variables_behind(formula.sums, (f,)))) for m in present]
-        own = [(variable(column),) for column in axis.columns if column in vocabulary.plain]
-        cofactors = list(dict.fromkeys([(), *own, *rests, *((factor,) for factor in vocabulary.factors)]))
-        found.append(guesses(fit, slot, axis, vocabulary, cofactors[: 1 if len(axis.columns) > 1 else None]))
-    return min(filter(None, found), key=lambda each: each[0].left, default=[])
-
-
-def _with_shape(fit: Fit, axes: list[Axis], vocabulary: Vocabulary, *, is_fresh: bool) -> list[Fit]:
-    """Pruned fits with a new shape on one of the axes: in this formula or, if `is_fresh`, also in a low polynomial."""
-    problem, bases = fit.problem, [vocabulary.bare(fit.formula)]
-    if is_fresh and fit.formula.form is QUOTIENT:
-        blank = vocabulary.blank.with_outputs(fit.formula.outputs)
-        for listed in (products(tuple(vocabulary.factors), degree, MOST_QUADRATIC) for degree in (1, 2)):
-            bases.append(blank.changed({(s, m): 0.0 for s in _slots(blank) for m in listed if vocabulary.allows(s, m)}))
-    fits: dict[frozenset[Term], Fit | None] = {frozenset(fit.formula.terms): fit}
-    gaps: dict[tuple[Axis, frozenset[Term]], _Gap] = {}
-    for axis, base in ((axis, base) for axis in axes for base in bases if problem.budget.allows()):
-        curved = _curved(base, axis.columns, vocabulary)
-        for dropped in [curved, []] if curved and is_fresh else [curved]:
-            if (key := frozenset((formula := base.changed({}, dropped)).terms)) not in fits:
-                fits[key] = fit_constants(problem, formula, fit, ROUGH_STEPS)
-            hints = tuple(monomial for _, monomial in dropped)
-            if (axis, key) not in gaps and (bare := fits[key]):
-                gaps[axis, key] = _Gap(bare, _guesses(bare, axis, vocabulary, hints), base in bases[1:2])
-    # The gaps that a guess explains best, in the linear start and elsewhere, and the one that it leaves the least of.
-    open_gaps = sorted((gap for gap in gaps.values() if _pays(gap.bare, gap.guesses)), key=lambda gap: gap.left)
-    chosen = [[gap for gap in open_gaps if gap.is_linear == side][:GAPS] for side in (True, False)]
-    chosen.append(sorted(open_gaps, key=lambda gap: gap.bare.loss + log(gap.left + COARSE))[:1])
-    tried = [each for gap in dict.fromkeys(chain(*chosen)) for each in _fitted(gap.bare, gap.guesses, vocabulary)]
-    pruning = replace(PRUNING, most_terms=max([len(each.formula.terms) for each in tried], default=0))
-    best = sorted(tried, key=lambda each: each.score)[:PRUNED]
-    return [
-        found for each in best for found in search(problem, [each.formula], _nothing, vocabulary, pruning, each)[:1]
+def _guesses(fit: Fit, slot: Slot, axis: Axis, vocabulary: Vocabulary, hints: Sequence[Monomial] = ()) -> list[Guess]:
+    """A shape of one variable may multiply that variable, whatever it multiplies now, or any other factor."""
+    sums = fit.formula.sums
+    rests = [
+        tuple(f for f in m if axis.columns.isdisjoint(variables_behind(sums, (f,)))) for m in [*hints, *sums[slot]]
     ]
+    own = [(variable(column),) for column in axis.columns if column in vocabulary.plain]
+    cofactors = list(dict.fromkeys([(), *own, *rests, *((factor,) for factor in vocabulary.factors)]))
+    return guesses(fit, slot, axis, vocabulary, cofactors[: 1 if len(axis.columns) > 1 else None])
 
 
-def _fitted(bare: Fit, found: list[Guess], vocabulary: Vocabulary) -> Iterator[Fit]:
-    close = (each for each in found if 1 - each.left > (1 - CLOSE_GUESS) * (1 - found[0].left))
-    for guess in islice(close, FITTED):
-        if bare.problem.budget.allows() and (
-            fit := settled(bare.problem, guess.added_to(bare.formula, vocabulary), vocabulary, bare)
-        ):
+def _with_shape(fit: Fit, slot: Slot, axes: list[Axis], vocabulary: Vocabulary, breadth: Breadth) -> list[Fit]:
+    """Pruned fits with a new shape on one of the axes."""
+    gaps = sorted(_gaps(fit, slot, axes, vocabulary, breadth.degrees), key=lambda gap: gap.left)
+    linear = {gap.columns: gap for gap in reversed(gaps) if gap.is_linear}
+    chosen = [*linear.values(), *[gap for gap in gaps if not gap.is_linear][: breadth.gaps]]
+    chosen += sorted(gaps, key=lambda gap: gap.bare.loss + log(gap.left + COARSE))[:1]
+    tried = [each for gap in dict.fromkeys(chosen) for each in _filled(gap, vocabulary, breadth)]
+    return [_pruned(each, vocabulary) for each in sorted(tried, key=lambda each: each.score)[: breadth.pruned]]
+
+
+def _gaps(fit: Fit, slot: Slot, axes: list[Axis], vocabulary: Vocabulary, degrees: Sequence[int]) -> Iterator[_Gap]:
+    """In this formula and in low polynomials, each with and without what is curved along an axis."""
+    fresh = [_fresh(fit.formula, slot, degree, vocabulary) for degree in degrees if _is_plain_quotient(fit.formula)]
+    bases = list(map(vocabulary.bare, [fit.formula, *fresh]))
+    fits: dict[frozenset[Term], Fit | None] = {frozenset(fit.formula.terms): fit}
+    for axis in (each for each in axes if fit.problem.budget.allows()):
+        seen = set()
+        for place, base in enumerate(bases):
+            curved = _curved(base, slot, axis.columns, vocabulary)
+            for dropped in (curved, []):
+                if (key := frozenset((formula := base.changed({}, dropped)).terms)) not in fits:
+                    fits[key] = fit_constants(fit.problem, formula, fit, ROUGH_STEPS)
+                if key not in seen and (bare := fits[key]):
+                    found = _guesses(bare, slot, axis, vocabulary, [monomial for _, monomial in dropped])
+                    yield from [_Gap(bare, found, axis.columns, place == 1)] * _pays(bare, found)
+                seen.add(key)
+
+
+def _filled(gap: _Gap, vocabulary: Vocabulary, breadth: Breadth) -> Iterator[Fit]:
+    """Most shapes stand alone. Beside a slope their constants are far harder to find, so only the likeliest get one."""
+    bare, close = gap.bare, [each for each in gap.guesses if 1 - each.left > (1 - CLOSE_GUESS) * (1 - gap.left)]
+    for guess, has_slope in [*product(close[: breadth.alone], [False]), *product(close[: breadth.sloped], [True])]:
+        formula = guess.added_to(bare.formula, vocabulary, has_slope=has_slope)
+        if bare.problem.budget.allows() and (fit := settled(bare.problem, formula, vocabulary, bare)):
             yield fit
-
-
-def _nothing(fit: Fit, vocabulary: Vocabulary) -> dict[Slot, list[Monomial]]:
-    return {}

@@ -10,10 +10,11 @@ from eqlctl.learn.expression import Formula
 from eqlctl.learn.expression.forms import QUOTIENT
 from eqlctl.learn.expression.prior import TERM_COST, is_short, needs_no_unit
 from eqlctl.learn.fit.problem import Fit, fit_constants
+from eqlctl.learn.fit.weak import WeakForm
 from eqlctl.learn.fit.whiteness import is_explained, is_nearly_white
 from eqlctl.learn.prepare.dataset import Dataset
 from eqlctl.learn.propose.library import propose_linear
-from eqlctl.learn.propose.protocol import Proposer
+from eqlctl.learn.propose.protocol import Credited, Proposer
 from eqlctl.learn.search.approximation import approximation
 from eqlctl.learn.search.calibration import best_of, denoised, is_linear, polished, refined, released, resummed, weighed
 from eqlctl.learn.search.candidates import OUTCLASSED, Candidates
@@ -35,13 +36,17 @@ PRUNABLE = 1.75  # a quotient up to this many times too long may still be pruned
 
 
 class Selection(NamedTuple):
+    """`others` fit about as well. `fronts` has the candidates that `weak` gave, by what they are of."""
+
     chosen: Fit
     others: list[Fit]
-    candidates: Candidates
+    fronts: dict[str, list[Fit]]
+    weak: WeakForm
 
 
 def select(dataset: Dataset, proposer: Proposer, budget: Budget, seed: int) -> Selection:
     """Only equations can confirm a delay, or tell a map from a flow where no position has a rate."""
+    proposer = Credited(proposer)
 
     def listed(reading: Dataset) -> Candidates:
         with budget.share(1 / 2):
@@ -88,7 +93,7 @@ class _Rounds(NamedTuple):
             best = best_of(explained)
             opened = released(best, self.proposer.propose_terms) if miscalibrated(best) else None
             others = [fit for fit in explained if fit is not best]
-            return Selection(opened if opened and is_explained(opened) else best, others, last)
+            return Selection(opened if opened and is_explained(opened) else best, others, last.fronts(best), last.weak)
         with self.budget.share(1, "Fitting for prediction from logged states"):
             # A learned unit may only be standing in for something, so it has to help much.
             sure = listed.sparse if listed.explicit in listed.misses else None
@@ -97,7 +102,7 @@ class _Rounds(NamedTuple):
             starts = [(formula, self._propose(formula)) for formula in formulas]
             starts += [(linear, propose_linear) for linear in self._linear(last, last.closest)]
             best = approximation(last.weak.dataset, starts, fits, self.budget, sure)
-            return Selection(best, [], last)
+            return Selection(best, [], last.fronts(best), last.weak)
 
     def _explain(self, found: Candidates, rng: np.random.Generator) -> tuple[Candidates, list[Fit]]:
         """Until a fit leaves only noise. Noise can hide a missing unit, so one round of proposals always runs."""
@@ -152,7 +157,9 @@ class _Rounds(NamedTuple):
         return fits
 
     def _recast(self, fit: Fit) -> list[Fit]:
-        return [weighed(each) for each in recast(fit, fit.problem.dataset.vocabulary)]
+        found = sorted(map(weighed, recast(fit, fit.problem.dataset.vocabulary)), key=lambda each: each.score)
+        is_better = found and found[0].score < fit.score
+        return [refined(found[0], self._propose(fit.formula)), *found[1:]] if is_better else found
 
     def _propose(self, formula: Formula) -> Propose:
         return self.proposer.propose_terms if formula.form is QUOTIENT else propose_mechanical

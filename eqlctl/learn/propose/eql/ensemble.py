@@ -1,5 +1,6 @@
 """An ensemble trained on data in the user's units."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -34,7 +35,7 @@ class Scaling:
     def __call__(self, values: Array) -> Array:
         return (values - self.middle[:, None]) / self.spread[:, None]
 
-    def polynomials(self, features: list[Monomial]) -> list[Polynomial]:
+    def polynomials(self, features: Sequence[Monomial]) -> list[Polynomial]:
         """The scaled rows, given what they were made from."""
         rows = zip(features, self.middle.tolist(), self.spread.tolist())
         return [{feature: 1 / spread, (): -middle / spread} for feature, middle, spread in rows]
@@ -52,23 +53,24 @@ class Ensemble:
 
     def __init__(self, recipe: Recipe, features: Array, targets: Array, rng: np.random.Generator) -> None:
         """`features` is (inputs, n) and `targets` (outputs, n), with the rows in random order."""
-        self.shape = Shape(len(features), len(targets), recipe.depth, recipe.units)
+        self.shape = Shape(len(features), len(targets), recipe.depth, recipe.units, recipe.kinds)
         self.inputs, self.outputs = Scaling.of(features), Scaling.of(targets)
         scaled = self.inputs(features)
         self.data = Sample(with_ones(scaled), torch.tensor(self.outputs(targets), dtype=torch.float32))
         low, high = scaled.min(axis=1, keepdims=True), scaled.max(axis=1, keepdims=True)
         wider = with_ones((low + high) / 2 + (high - low) * rng.uniform(-1, 1, (len(scaled), UNLABELLED_ROWS)))
-        weights = initial_weights(self.shape, recipe.members, rng)
+        weights = initial_weights(self.shape, recipe.members, rng, paired=recipe.paired)
         if recipe.screened:
             weights = screened(self.shape, weights, *self.data, recipe.screened, rng)
         weights = train(self.shape, recipe, weights, self.data, wider, rng)
-        self._sample = Sample(self.data.x[:, :SHARPENING_ROWS], self.data.y[:, :SHARPENING_ROWS])
+        self._pruning, rows = recipe.pruning, min(RANKING_ROWS, round(SHARPENING_ROWS / recipe.pruning))
+        self._sample = Sample(self.data.x[:, :rows], self.data.y[:, :rows])
         self.members = self._ranked(weights)
         if recipe.sharpened:
             self.members = self.sharpen(self.members[: recipe.sharpened], self._sample, recipe.sharpening_steps)
 
     def sharpen(self, members: list[Member], data: Sample, steps: int) -> list[Member]:
-        results = [sharpened(self.shape, member.weights, data, steps) for member in members]
+        results = [sharpened(self.shape, member.weights, data, steps, self._pruning) for member in members]
         return self._ranked(torch.stack(results)) if results else []
 
     def layers(self, member: Member) -> list[Array]:
@@ -77,7 +79,7 @@ class Ensemble:
     def influences(self, member: Member) -> list[Array]:
         """For each hidden layer, the RMS change of the outputs with each of its sums."""
         layers = self.shape.split(member.weights[None])
-        run = forward(layers, self._sample.x)
+        run = forward(layers, self._sample.x, kinds=self.shape.kinds)
         return [
             delta[0].square().mean(dim=1).sqrt().numpy()
             for delta in backward(layers, run, torch.ones_like(run.output))[:-1]

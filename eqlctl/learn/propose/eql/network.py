@@ -1,6 +1,7 @@
 """Many EQL÷ networks as one tensor.
 
-A hidden layer maps its inputs linearly to z, then gives `units` each of z, sin z, cos z and z·z'. The output
+A hidden layer maps its inputs linearly to z, then gives `units` each of z, of each kind's function of z, and of z·z'.
+The paper's kinds are sin and cos. The output
 is a/b for two linear maps a and b where b > θ, and 0 elsewhere. Networks this small are bound by per-call
 overhead, so the backward pass is written out and every member shares each call.
 """
@@ -13,9 +14,15 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from eqlctl.model.factors import KINDS
+from eqlctl.model.operators import operations
+
+PAPER_KINDS = ("sin", "cos")
+WIDE_KINDS = (*PAPER_KINDS, "tanh", "logistic", "exp", "abs")  # those that have a slope everywhere and no shape to fit
 TEST_THRESHOLD = 1e-4
 HIDDEN_GAIN, OUTPUT_GAIN, FIRST_DENOMINATOR = 0.7, 0.3, 1.5  # products stay tame, and no pole is near, at the start
 FIRST_REACHES, DEEP_REACHES = (1.5, 2.5, 4.0, 8.0), (1.0, 2.0, 4.0)  # radians for each deviation of an input
+PAIRED_REACH = 0.5, 1.8
 FAINT = 0.1  # of their usual size: weights that start out of the way
 
 
@@ -25,12 +32,22 @@ class Shape:
     outputs: int
     depth: int
     units: int = 10
+    kinds: tuple[str, ...] = PAPER_KINDS
+
+    @property
+    def width(self) -> int:
+        """The outputs of a hidden layer."""
+        return (len(self.kinds) + 2) * self.units
+
+    def kind_of(self, row: int) -> str:
+        """What a hidden layer's output is of the sum on the same row."""
+        return ("bracket", *self.kinds, "product")[row // self.units]
 
     @cached_property
     def layers(self) -> list[tuple[int, int]]:
         """(rows, columns) of each weight matrix. The last column is the bias."""
-        widths = [self.inputs] + [4 * self.units] * self.depth
-        return list(zip([5 * self.units] * self.depth + [2 * self.outputs], [width + 1 for width in widths]))
+        widths = [self.inputs] + [self.width] * self.depth
+        return list(zip([self.width + self.units] * self.depth + [2 * self.outputs], [width + 1 for width in widths]))
 
     @cached_property
     def size(self) -> int:
@@ -59,6 +76,7 @@ class Shape:
 class Pass(NamedTuple):
     """A forward pass. Every tensor is (members, ·, samples)."""
 
+    kinds: tuple[str, ...]
     inputs: list[Tensor]  # of each layer, with a last row of ones
     sums: list[Tensor]  # z of each hidden layer
     denominator: Tensor
@@ -66,16 +84,19 @@ class Pass(NamedTuple):
     output: Tensor
 
 
-def forward(layers: list[Tensor], x: Tensor, threshold: float = TEST_THRESHOLD) -> Pass:
+def forward(
+    layers: list[Tensor], x: Tensor, threshold: float = TEST_THRESHOLD, kinds: tuple[str, ...] = PAPER_KINDS
+) -> Pass:
     """`x` is (inputs + 1, samples), with a last row of ones."""
     inputs, sums = [x.expand(len(layers[0]), -1, -1)], []
     for layer in layers[:-1]:
         sums.append(torch.bmm(layer, inputs[-1]))
-        same, sine, cosine, left, right = sums[-1].chunk(5, dim=1)
-        inputs.append(torch.cat([same, sine.sin(), cosine.cos(), left * right, inputs[0][:, -1:]], dim=1))
+        same, *arguments, left, right = sums[-1].chunk(len(kinds) + 3, dim=1)
+        bent = [KINDS[kind].value(operations("torch"), z) for kind, z in zip(kinds, arguments)]
+        inputs.append(torch.cat([same, *bent, left * right, inputs[0][:, -1:]], dim=1))
     numerator, denominator = torch.bmm(layers[-1], inputs[-1]).chunk(2, dim=1)
     inverse = torch.where(denominator > threshold, denominator.reciprocal(), 0.0)
-    return Pass(inputs, sums, denominator, inverse, numerator * inverse)
+    return Pass(kinds, inputs, sums, denominator, inverse, numerator * inverse)
 
 
 def backward(layers: list[Tensor], run: Pass, by_output: Tensor, by_denominator: Tensor | float = 0.0) -> list[Tensor]:
@@ -83,10 +104,12 @@ def backward(layers: list[Tensor], run: Pass, by_output: Tensor, by_denominator:
     by_numerator = by_output * run.inverse
     deltas = [torch.cat([by_numerator, by_denominator - by_numerator * run.output], dim=1)]
     for layer, sums in zip(layers[:0:-1], run.sums[::-1]):
-        same, sine, cosine, product = torch.bmm(layer[:, :, :-1].mT, deltas[0]).chunk(4, dim=1)
-        _, sine_sum, cosine_sum, left, right = sums.chunk(5, dim=1)
-        parts = [same, sine_sum.cos().mul_(sine), cosine_sum.sin().mul_(cosine).neg_(), product * right, product * left]
-        deltas.insert(0, torch.cat(parts, dim=1))
+        same, *by_bent, product = torch.bmm(layer[:, :, :-1].mT, deltas[0]).chunk(len(run.kinds) + 2, dim=1)
+        _, *arguments, left, right = sums.chunk(len(run.kinds) + 3, dim=1)
+        bent = [
+            KINDS[kind].slope(operations("torch"), z).mul_(by) for kind, z, by in zip(run.kinds, arguments, by_bent)
+        ]
+        deltas.insert(0, torch.cat([same, *bent, product * right, product * left], dim=1))
     return deltas
 
 
@@ -94,11 +117,12 @@ def with_ones(points: np.ndarray) -> Tensor:
     return torch.tensor(np.vstack([points, np.ones(points.shape[1])]), dtype=torch.float32)
 
 
-def initial_weights(shape: Shape, members: int, rng: np.random.Generator) -> Tensor:
+def initial_weights(shape: Shape, members: int, rng: np.random.Generator, *, paired: bool = False) -> Tensor:
     """Random weights for inputs of unit deviation.
 
     Gradients find a frequency only from nearby. So most sin and cos units start on one or two inputs, and
-    members differ in how high those frequencies reach.
+    members differ in how high those frequencies reach. If `paired`, each of the first layer's sines starts slow, on one
+    input, and beside its cosine, as an angle would give them.
     """
     layers = []
     for index, (rows, columns) in enumerate(shape.layers):
@@ -109,7 +133,14 @@ def initial_weights(shape: Shape, members: int, rng: np.random.Generator) -> Ten
         if is_output:
             weights[:, shape.outputs :] *= FAINT
             weights[:, shape.outputs :, -1] = FIRST_DENOMINATOR
-        else:
+        elif paired and not index:
+            inputs = np.eye(columns)[
+                (rng.integers(shape.inputs, size=(members, 1)) + range(shape.units)) % shape.inputs
+            ]
+            weights[:, shape.units : 3 * shape.units] = np.tile(
+                inputs * rng.uniform(*PAIRED_REACH, (members, shape.units, 1)), (1, 2, 1)
+            )
+        elif shape.kinds:
             waves = weights[:, shape.units : 3 * shape.units]
             reach = rng.choice(DEEP_REACHES if index else FIRST_REACHES, (members, 1, 1))
             ranks = rng.random((members, 2 * shape.units, columns - 1)).argsort(axis=2)

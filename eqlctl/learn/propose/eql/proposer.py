@@ -1,6 +1,6 @@
 """EQL÷ as a source of units and starting formulas for the sparse fit."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations_with_replacement
 from typing import NamedTuple
 
@@ -8,10 +8,22 @@ import numpy as np
 
 from eqlctl.arrays import Array
 from eqlctl.errors import require_positive
-from eqlctl.learn.expression import Columns, Formula, Monomial, Vocabulary, argument, times, variable
-from eqlctl.learn.expression.terms import combine, units_in
+from eqlctl.learn.expression import (
+    Columns,
+    Factor,
+    Formula,
+    Monomial,
+    Polynomial,
+    Slot,
+    Vocabulary,
+    argument,
+    times,
+    variable,
+)
+from eqlctl.learn.expression.terms import combine, multiply, units_in
 from eqlctl.learn.fit.problem import Fit
 from eqlctl.learn.propose.eql.ensemble import Ensemble
+from eqlctl.learn.propose.eql.network import WIDE_KINDS
 from eqlctl.learn.propose.eql.readout import Reading
 from eqlctl.learn.propose.eql.training import Recipe
 from eqlctl.learn.propose.library import SAMPLE, distinct_units, propose_products
@@ -26,9 +38,12 @@ class Round(NamedTuple):
     stacked: bool = False
 
 
+_SHARP = Recipe(members=16, steps=1000, batch=64, strengths=(1e-3, 1e-2), sharpened=3)
 DYNAMICS_ROUNDS = (
     Round(Recipe(members=16, steps=600, batch=64, strengths=(1e-3, 2e-2))),
     Round(Recipe(members=32, steps=800, batch=64, strengths=(3e-3, 5e-2), screened=4000), on_residual=True),
+    Round(_SHARP._replace(depth=2, kinds=(), units=6)),  # products and division alone
+    Round(_SHARP._replace(kinds=WIDE_KINDS, units=3)),
     Round(Recipe(members=64, steps=1000, batch=64, strengths=(1e-3, 3e-2)), on_residual=True),
 )
 _SHALLOW = Recipe(depth=1, members=32, steps=1000, batch=64, strengths=(3e-4, 1e-2), screened=20_000, sharpened=4)
@@ -61,7 +76,7 @@ class EQL:
     """
 
     training: float = 1.0
-    name = "eql"
+    name, source = "eql", "network"
     lists_terms = True
 
     def __post_init__(self) -> None:
@@ -79,7 +94,7 @@ class EQL:
         recipe, on_residual, stacked = rounds[round_number % len(rounds)]
         recipe = recipe.scaled(self.training)
         order = rng.permutation(len(request.target))
-        points, target = request.points[:, order], _tamed((request.residual if on_residual else request.target)[order])
+        points, target = request.points[:, order], tamed((request.residual if on_residual else request.target)[order])
         features: list[Monomial] = [(factor,) for factor in request.vocabulary.factors]
         known = request.sparse.joined(request.best)
         if stacked:
@@ -94,22 +109,54 @@ class EQL:
         for member in ensemble.members:
             if member.error > 1 - LEAST_EXPLAINED:
                 continue
-            reading = Reading(ensemble.layers(member), inputs, known, request.vocabulary, points[:, :SAMPLE], origin)
+            reading = Reading(
+                ensemble.shape, ensemble.layers(member), inputs, known, request.vocabulary, points[:, :SAMPLE], origin
+            )
             for depth, influences in enumerate(ensemble.influences(member)):
-                for row in range(recipe.units, 3 * recipe.units):
-                    if influences[row] > LEAST_INFLUENCE and (unit := reading.wave(depth, row)):
+                for row in range(recipe.units, ensemble.shape.width - recipe.units):
+                    if influences[row] > LEAST_INFLUENCE and (unit := reading.unit_at(depth, row)):
                         size = reading.argument_size(unit)
                         if size <= (MOST_DYNAMIC_TERMS if request.is_dynamics else MOST_TABLE_TERMS):
                             ranked.append((influences[row] / size**2, unit))
-            if not (request.is_dynamics or on_residual):
+            if recipe.sharpened and not on_residual:
                 scale, shift = ensemble.outputs.spread[0], ensemble.outputs.middle[0]
-                starts.append(reading.output(request.best.outputs[0], scale, shift))
+                start = reading.output(request.best.outputs[0], scale, shift)
+                starts.append(_in_the_language(start, request.vocabulary) if request.is_dynamics else start)
             found = found.joined(reading.formula)
         units = [unit for _, unit in sorted(ranked, reverse=True)]
         return Proposal(distinct_units(units, found, request.best, request.vocabulary, points), starts)
 
 
-def _tamed(target: Array) -> Array:
+@dataclass(frozen=True)
+class Network(EQL):
+    """`method="network"`: no search for terms."""
+
+    name = "network"
+
+
+def _in_the_language(formula: Formula, vocabulary: Vocabulary) -> Formula:
+    """With each angle's sin² written as 1 - cos², and without the terms that a search could not hold."""
+
+    def reduced(monomial: Monomial) -> Polynomial:
+        for sin, cos in ((Factor("sin", angle), Factor("cos", angle)) for angle in vocabulary.angles):
+            if monomial.count(sin) > 1:
+                place = monomial.index(sin)
+                rest = reduced(monomial[:place] + monomial[place + 2 :])
+                return multiply(rest, {(): 1.0, (cos, cos): -1.0})
+        return {monomial: 1.0}
+
+    def is_allowed(slot: Slot, monomial: Monomial) -> bool:
+        inner = [(argument(unit), m) for unit in units_in([monomial]) for m in formula.sums[argument(unit)]]
+        return all(vocabulary.allows(*term) for term in [(slot, monomial), *inner])
+
+    sums = dict(formula.sums)
+    for slot in formula.outer_slots:
+        terms = combine((constant, reduced(monomial)) for monomial, constant in sums[slot].items())
+        sums[slot] = {monomial: constant for monomial, constant in terms.items() if is_allowed(slot, monomial)}
+    return vocabulary.bare(replace(formula, sums=sums))
+
+
+def tamed(target: Array) -> Array:
     """Gross outliers would take all of a squared error's attention."""
     middle = np.median(target)
     reach = OUTLIER * np.quantile(np.abs(target - middle), 0.8)

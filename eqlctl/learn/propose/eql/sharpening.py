@@ -29,7 +29,9 @@ class _Member:
         self._shape, self.weights, self._data, self._prices = shape, weights, data, prices
         self._active = weights.nonzero()[:, 0]
         self.error = float(
-            (forward(shape.split(weights[None]), data.x, LEAST_DENOMINATOR).output - data.y).square().mean()
+            (forward(shape.split(weights[None]), data.x, LEAST_DENOMINATOR, shape.kinds).output - data.y)
+            .square()
+            .mean()
         )
         self.loss = self.error + float(prices @ weights.abs().sqrt())
 
@@ -37,7 +39,7 @@ class _Member:
         shape, (x, y), present = self._shape, self._data, self.weights[self._active].double()
         # One copy of the member for each output gives every output's derivatives in one backward pass.
         layers = shape.split(self.weights.expand(shape.outputs, -1))
-        run, (rows, columns) = forward(layers, x, LEAST_DENOMINATOR), shape.places[:, self._active]
+        run, (rows, columns) = forward(layers, x, LEAST_DENOMINATOR, shape.kinds), shape.places[:, self._active]
         deltas = torch.cat(backward(layers, run, torch.eye(shape.outputs)[:, :, None]), dim=1).index_select(1, rows)
         jacobian = (
             (deltas * torch.cat([each[0] for each in run.inputs]).index_select(0, columns)).transpose(0, 1).flatten(1)
@@ -57,14 +59,16 @@ class _Member:
 
 
 @torch.inference_mode()
-def sharpened(shape: Shape, weights: Tensor, data: Sample, steps: int) -> Tensor:
+def sharpened(shape: Shape, weights: Tensor, data: Sample, steps: int, pruning: float) -> Tensor:
     """Minimise mean squared error + λ Σ √|w|, with λ falling to a share of that error and then to zero."""
     weights = weights.index_fill(0, weights.abs().argsort(descending=True)[MOST_WEIGHTS:], 0)
     shares, solver = torch.where(shape.is_bias(), BIAS_SHARE, 1.0), LevenbergMarquardt(1e-3, factor=5.0)
     member = _Member(shape, weights, data, shares)
     for progress in np.arange(steps) / steps:
-        strength = max(min(member.error, 1.0) * ERROR_SHARE, FIRST_STRENGTH ** (1 + progress)) * (
-            progress <= PENALTY_ENDS
+        strength = (
+            pruning
+            * max(min(member.error, 1.0) * ERROR_SHARE, FIRST_STRENGTH ** (1 + progress))
+            * (progress <= PENALTY_ENDS)
         )
         member = _Member(shape, torch.nn.functional.hardshrink(member.weights, SMALL_WEIGHT), data, strength * shares)
         member = solver.minimise(member, 1, 0.0, lambda each: bool(each.weights.any()))

@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from eqlctl.learn.propose.eql.network import Shape, backward, forward
+from eqlctl.learn.propose.eql.network import PAPER_KINDS, Shape, backward, forward
 
 L1_BEGINS, L1_ENDS = 0.25, 0.95
 SMALL_WEIGHT = 1e-3
@@ -29,9 +29,12 @@ class Recipe(NamedTuple):
     rate: float = 0.02
     strengths: tuple[float, float] = (1e-4, 1e-2)
     units: int = 10
+    kinds: tuple[str, ...] = PAPER_KINDS
     screened: int = 0  # how many random arguments are tried as starts for sinusoids
     sharpened: int = 0  # how many of the best members go on to second-order steps
     sharpening_steps: int = 50
+    pruning: float = 1.0  # multiplies their penalty; with less, more rows are used, so that faint terms stay
+    paired: bool = False  # see `initial_weights`
 
     def scaled(self, share: float) -> "Recipe":
         """The same recipe with this share of every kind of step."""
@@ -50,7 +53,7 @@ class Sample(NamedTuple):
 
 def squared_errors(shape: Shape, weights: Tensor, data: Sample) -> Tensor:
     """(members,), and infinite for a member that has gone NaN."""
-    errors = (forward(shape.split(weights), data.x).output - data.y).square().mean(dim=(1, 2))
+    errors = (forward(shape.split(weights), data.x, kinds=shape.kinds).output - data.y).square().mean(dim=(1, 2))
     return torch.where(errors.isfinite() & weights.isfinite().all(dim=1), errors, torch.inf)
 
 
@@ -87,11 +90,11 @@ def train(
 
         threshold = threshold_at(progress, shape.depth)
         if step % PENALTY_EVERY == PENALTY_EVERY - 1:
-            run = forward(layers, unlabelled[:, _batch(unlabelled, recipe, rng)], threshold)
+            run = forward(layers, unlabelled[:, _batch(unlabelled, recipe, rng)], threshold, shape.kinds)
             by_output = run.output.sign() * (run.output.abs() > OUTPUT_BOUND)
         else:
             rows = _batch(data.x, recipe, rng)
-            run = forward(layers, data.x[:, rows], threshold)
+            run = forward(layers, data.x[:, rows], threshold, shape.kinds)
             by_output = (run.output - data.y[:, rows]).mul_(2).clamp_(-_STEEPEST, _STEEPEST)
         deltas = backward(layers, run, by_output, (run.denominator < threshold) * -1.0)
         parts = [torch.bmm(delta, inputs.mT).flatten(1) for delta, inputs in zip(deltas, run.inputs)]

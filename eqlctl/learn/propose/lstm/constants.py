@@ -7,8 +7,9 @@ import numpy as np
 
 from eqlctl.arrays import Array
 from eqlctl.learn.expression import Factor, Formula, Monomial, Slot, Term, Values, argument, times, variable
+from eqlctl.learn.expression.terms import is_shape, shape
 from eqlctl.learn.fit.solver import LevenbergMarquardt
-from eqlctl.learn.propose.lstm.grammar import Skeleton
+from eqlctl.learn.propose.lstm.grammar import SHAPED, Skeleton
 from eqlctl.model.operators import operations
 
 DRAWS, REACHES = 600, (2.0, 5.0, 5.0, 5.0, 10.0, 25.0)  # the decoder was trained on constants within ±5
@@ -45,12 +46,17 @@ def formula_of(skeleton: Skeleton) -> Formula:
 
     def product() -> tuple[Monomial, bool]:
         """Its factors, and whether it has a constant."""
+        nonlocal formula
         if (token := "bracket" if tokens[-1] == "+" else tokens.pop()) == "*":
             (left, is_left_free), (right, is_right_free) = product(), product()
             return times(left, right), is_left_free or is_right_free
         if token in ("c", "x"):
             return (Factor("bracket", _INPUT),) * (token == "x"), token == "c"
-        return (Factor(token, unit()),), False
+        key = unit()
+        if SHAPED.get(token):
+            low, high = SHAPED[token]
+            formula = (formula.pinned if low == high else formula.changed)({(argument(key), shape(0)): float(low)})
+        return (Factor(token, key),), False
 
     def unit() -> int:
         nonlocal formula
@@ -79,7 +85,7 @@ class _Starts:
     def normal_equations(self) -> tuple[Array, Array]:
         adjoints, jacobian = self._values.adjoints({_ABOVE: 1}), np.empty((*self.constants.shape, len(self._x)))
         for column, (slot, monomial) in enumerate(self.formula.terms):
-            jacobian[:, column] = adjoints[slot] * self._values.monomial(monomial)
+            jacobian[:, column] = self._values.effect(adjoints, slot, monomial)
         return jacobian @ jacobian.mT, (jacobian @ (self._y - self.predictions)[..., None])[..., 0]
 
     def at(self, constants: Array) -> "_Starts":
@@ -104,14 +110,22 @@ class _Starts:
 def fit_curve(skeleton: Skeleton, x: Array, y: Array, rng: np.random.Generator, *, rescaled: bool) -> Curve:
     """The best of many random starts. With `rescaled` the frame is fitted too; x should lie within [-1, 1]."""
     formula = formula_of(skeleton) if rescaled else formula_of(skeleton).pinned(FRAME)
-    shape = (DRAWS if formula.terms else 1, len(formula.terms))
-    constants = rng.choice(REACHES, shape) * rng.uniform(-1, 1, shape)
+    draws = (DRAWS if formula.terms else 1, len(formula.terms))
+    constants = rng.choice(REACHES, draws) * rng.uniform(-1, 1, draws)
+    kinds = {
+        factor.key: factor.kind for terms in formula.sums.values() for m in terms for factor in m if factor.is_of_unit
+    }
+    for column, (slot, monomial) in enumerate(formula.terms):
+        if is_shape(monomial):
+            constants[:, column] = np.interp(rng.random(len(constants)), (0, 1), SHAPED[kinds[slot.key]])
     if rescaled:
         stretch, shift, scale, level = map(formula.terms.index, FRAME)
         constants[:, stretch] = rng.choice([-1, 1], DRAWS) * 2 ** rng.uniform(
             -1.5, 2.5 if "c" in skeleton else 4.5, DRAWS
         )
         constants[:, shift] = rng.uniform(-np.pi, np.pi, DRAWS) * rng.choice([0, 1, 1], DRAWS)
+        if not SHAPED.keys().isdisjoint(skeleton):  # a root or a logarithm needs all of x on one side of zero
+            constants[::2, shift] = np.abs(constants[::2, stretch]) * (1 + 10 ** rng.uniform(-2, 1, DRAWS // 2))
         constants[:, [scale, level]] = 1, 0
     starts = _Starts(formula, constants, x, y)
     # Starts are ranked by their shape alone, since offset and scale are easy to mend.

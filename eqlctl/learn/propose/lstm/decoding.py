@@ -27,12 +27,19 @@ def decode_curves(
 
 
 def ranked_curves(
-    decoder: CurveDecoder, x: Array, y: Array, width: int, rng: np.random.Generator, *, may_rescale: bool = True
+    decoder: CurveDecoder,
+    x: Array,
+    y: Array,
+    width: int,
+    rng: np.random.Generator,
+    *,
+    shapes: CurveDecoder | None = None,
+    may_rescale: bool = True,
 ) -> list[tuple[float, Curve]]:
     """Scored, the best first: by error after fitting constants, then by their number, then by the decoder's order.
 
     Data over about [-1, 1] is read as it is. Any other, and any that this does not explain exactly, is also read
-    with x and y free to shift and scale.
+    with x and y free to shift and scale: by `decoder`, and then by `shapes`, which knows the further kinds of factor.
     """
     x, y = x[:FINAL_ROWS], y[:FINAL_ROWS]
 
@@ -48,8 +55,10 @@ def ranked_curves(
             # The decoder's first exact fit stands; only one with fewer constants could replace it.
             if curve.error <= EXACT * y.var() and len(curve.formula.terms) <= 1:
                 break
-    if may_rescale and min(curve.error for _, curve in found) > EXACT * y.var():
-        for rank, curve in enumerate(decode_curves(decoder, x, y, width, rng, rescaled=True)):
+    for reader in filter(None, (decoder, shapes) if may_rescale else ()):
+        if min(curve.error for _, curve in found) <= EXACT * y.var():
+            break
+        for rank, curve in enumerate(decode_curves(reader, x, y, width, rng, rescaled=True)):
             best = scored(refit(curve, x, y, {}), rank)
             for term, idle in reversed(FRAME.items()):  # each part of the frame has to earn its place
                 best = min(best, scored(refit(best[1], x, y, {term: idle}), rank), key=lambda each: each[0])

@@ -7,19 +7,23 @@ import numpy as np
 
 from eqlctl.arrays import Array
 from eqlctl.errors import require_whole
-from eqlctl.learn.expression import Columns, Formula, Monomial, Slot, Term, Vocabulary, argument, variable
+from eqlctl.learn.expression import Columns, Formula, Monomial, Polynomial, Slot, Term, Vocabulary, argument, variable
 from eqlctl.learn.fit.problem import Fit
 from eqlctl.learn.propose.library import distinct_units
+from eqlctl.learn.propose.lstm.constants import Curve
 from eqlctl.learn.propose.lstm.decoding import decode_curves
 from eqlctl.learn.propose.lstm.matching import Matcher
 from eqlctl.learn.propose.lstm.terms import TermDecoder
 from eqlctl.learn.propose.lstm.training import pretrained
 from eqlctl.learn.propose.protocol import Proposal, Request, Terms
+from eqlctl.learn.propose.shapes import nearest_start
+from eqlctl.model.factors import KINDS
 
 _ROWS, _BINS, _CURVE_POINTS = 3000, 20, 60
 _PROFILES, _BEAM, _CURVES = 3, 6, 3  # read in the first round; decoded for each; kept of those
 _CONSTANT_COST = 1.1  # times the error, when curves are ranked
-_CURVE_WORK = 5e7
+_AS_GOOD = 3.0  # times the least error: a further kind is offered only if it competes with the sinusoids
+_CURVE_WORK = 1e8
 
 
 @dataclass(frozen=True)
@@ -31,7 +35,7 @@ class LSTM:
     """
 
     proposals: int = 16
-    name = "lstm"
+    name, source = "lstm", "LSTM"
     lists_terms = False
 
     def __post_init__(self) -> None:
@@ -65,17 +69,19 @@ class LSTM:
         for column, profile in _profiles(request, order, round_number):
             request.budget.spend(_CURVE_WORK)
             x, y = _binned(points[column], profile)
-            curves = decode_curves(pretrained("curves"), x, y, _BEAM, rng, rescaled=True)
-            for curve in sorted(curves, key=lambda each: each.error * _CONSTANT_COST ** len(each.formula.terms))[
-                :_CURVES
-            ]:
-                for frequency, phase in _sinusoids(curve.formula, x):
-                    angle, origin = (
-                        {(variable(column),): frequency, (): phase},
-                        f"LSTM curve decoder, round {round_number + 1}",
-                    )
-                    found = found.with_unit(vocabulary.new_unit(), angle, origin)
+            smooth, shaped = (_ranked(name, x, y, rng) for name in ("curves", "shapes"))
+            least = min(curve.error for curve in (*smooth, *shaped))
+            for curve in [*(each for each in shaped if each.error <= _AS_GOOD * least), *smooth]:
+                for kind, inner, held in _units(curve.formula, x, column):
+                    unit = vocabulary.new_unit(KINDS[kind].family)
+                    found = found.with_unit(unit, inner, f"LSTM curve decoder, round {round_number + 1}")
+                    found = found.pinned({(argument(unit), monomial): inner[monomial] for monomial in held})
         return Proposal(distinct_units(found.units, found, request.best, vocabulary, points))
+
+
+def _ranked(decoder: str, x: Array, y: Array, rng: np.random.Generator) -> list[Curve]:
+    curves = decode_curves(pretrained(decoder), x, y, _BEAM, rng, rescaled=True)
+    return sorted(curves, key=lambda each: each.error * _CONSTANT_COST ** len(each.formula.terms))[:_CURVES]
 
 
 def _profiles(request: Request, order: Array, round_number: int) -> list[tuple[int, Array]]:
@@ -112,10 +118,18 @@ def _binned(x: Array, y: Array) -> tuple[Array, Array]:
     return np.array([x[group].mean() for group in groups]), np.array([y[group].mean() for group in groups])
 
 
-def _sinusoids(curve: Formula, x: Array) -> Iterator[list[float]]:
-    """(frequency, phase) of each sin or cos in the curve whose argument is linear in x."""
+def _units(curve: Formula, x: Array, column: int) -> Iterator[tuple[str, Polynomial, frozenset[Monomial]]]:
+    """The kind, argument and held terms of each function in the curve whose argument is linear in x."""
     columns, factors = Columns(curve, x[None]), [f for terms in curve.sums.values() for m in terms for f in m]
-    for angle in (columns.total(argument(f.key)) for f in dict.fromkeys(factors) if f.kind in ("sin", "cos")):
-        line = np.linalg.lstsq(np.vander(x, 2), np.nan_to_num(angle))[0]
-        if np.allclose(np.polyval(line, x), angle):
-            yield line.tolist()
+    for factor in (each for each in dict.fromkeys(factors) if each.is_of_unit and each.kind != "bracket"):
+        z, own = columns.total(argument(factor.key)), (variable(column),)
+        gain, offset = np.linalg.lstsq(np.vander(x, 2), np.nan_to_num(z))[0].tolist()
+        if not (gain and np.allclose(gain * x + offset, z)):
+            continue
+        kind, shapes = KINDS[factor.kind], columns.shapes(factor)
+        if not kind.is_lone:
+            yield factor.kind, {own: gain, (): offset}, frozenset()
+            continue
+        # The curve's frame has more freedom than the kind needs, so the unit is written as the table would start it.
+        if start := nearest_start(factor.kind, x, kind.value(columns.table, z, *shapes), column):
+            yield factor.kind, *start
