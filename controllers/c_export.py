@@ -10,10 +10,10 @@ import casadi as ca
 import numpy as np
 
 from eqlctl.arrays import Array
+from eqlctl.controllers.algebra import clamp
 from eqlctl.controllers.episode import PRECEDENCE, Status
 from eqlctl.controllers.estimator import ALARMS
 from eqlctl.controllers.mpc import MPC
-from eqlctl.controllers.task import Task
 from eqlctl.controllers.trust import require_trusted
 from eqlctl.errors import EqlctlError, require_known
 from eqlctl.files import PathLike, write_together
@@ -160,7 +160,7 @@ def _control_step(policy: MPC, name: str, start: Mapping[str, float] | None) -> 
     observation = ca.MX.sym("observation", estimator.numel_in(1))
     belief, last, states, inputs, damping, phase = ca.vertsplit(memory, np.cumsum([0, *map(len, first)]).tolist())
     belief, present, offsets, is_blind, alarms = estimator(belief, observation, last)
-    present = ca.vertcat(present, *(last[column] for column in task.remembered))
+    present = ca.vertcat(present, *(policy.actuators.effect(last)[column] for column in task.remembered))
     shift = phase == task.stride
     phase *= 1 - shift
     stage = ca.vertcat(goal.rest + goal.rest_by_offset.T @ offsets, goal.weights, offsets)
@@ -176,18 +176,18 @@ def _control_step(policy: MPC, name: str, start: Mapping[str, float] | None) -> 
     for label in (each for each in reversed(PRECEDENCE) if each in applies):
         status = ca.if_else(applies[label], get_args(Status).index(label), status)
     # While nothing is known, the plan waits and the input is neutral.
-    waiting = ca.vertcat(_nearest_action(task, neutral), memory[belief.numel() + task.inputs :])
-    later = ca.if_else(
-        is_blind, waiting, ca.veccat(_nearest_action(task, inputs[:, 0]), states, inputs, damping, phase + 1)
-    )
+    waiting = ca.vertcat(_action(policy, neutral), memory[belief.numel() + task.inputs :])
+    later = ca.if_else(is_blind, waiting, ca.veccat(_action(policy, inputs[:, 0]), states, inputs, damping, phase + 1))
     outputs = [ca.vertcat(belief, later), later[: task.inputs], status]
     return ca.Function(name, [memory, observation], outputs), np.concatenate(first)
 
 
-def _nearest_action(task: Task, inputs: Any) -> Any:
+def _action(policy: MPC, effects: Any) -> Any:
     """For a discrete env, the nearest of the action values that are within the limits, if any is."""
-    values = task.model.signals.action_values
-    nearest, *others = [value for value in values if task.low[0] <= value <= task.high[0]] or values or [inputs]
+    (low, high), values = policy.bounds, policy.model.signals.action_values
+    inputs = clamp(policy.actuators.command(effects), low.astype(float), high.astype(float))
+    within = [value for value in values if np.isclose(value, np.clip(value, low[0], high[0]))]
+    nearest, *others = within or values or [inputs]
     for value in others:
         nearest = ca.if_else(ca.fabs(inputs - value) < ca.fabs(inputs - nearest), value, nearest)
     return nearest

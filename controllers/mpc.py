@@ -9,6 +9,7 @@ from typing import Any, Literal
 import numpy as np
 
 from eqlctl.arrays import Array
+from eqlctl.controllers.actuators import Actuators
 from eqlctl.controllers.episode import Status, Step, status_of
 from eqlctl.controllers.estimator import Estimator
 from eqlctl.controllers.goal import Goal, Target, courses
@@ -19,7 +20,7 @@ from eqlctl.controllers.realtime import Kernels
 from eqlctl.controllers.scales import Limits, scales_of
 from eqlctl.controllers.task import Cost, Task
 from eqlctl.controllers.trust import require_trusted, warn_of_extrapolation
-from eqlctl.data.signals import Sensors, as_names
+from eqlctl.data.signals import Sensors, as_names, float32_bounds
 from eqlctl.errors import EqlctlError, require_known, require_positive
 from eqlctl.model.model import Model
 
@@ -72,11 +73,13 @@ class MPC:
                 raise EqlctlError(f"the weight of {name!r} must be zero or a positive number, not {weight!r}")
         require_trusted(model)
         wanted = {name: course(0.0) for name, course in courses(model, target).items()}
-        scales = scales_of(model, limits or {}, wanted)
+        self._model, self.actuators = model, Actuators(model)
+        scales = scales_of(self.actuators.model, limits or {}, wanted)
         self.sizes = dict(zip(model.signals.variables, scales.size.tolist()))
         point = np.array([wanted.get(name, value) for name, value in zip(model.signals.variables, scales.middle)])
         require_no_poles(model, scales, point)
-        self.task = task = Task(model, scales, cost, rate_weights or {}, point)
+        self.task = task = Task(self.actuators.model, self.actuators.narrowed(scales), cost, rate_weights or {}, point)
+        self.bounds = float32_bounds(scales.low[task.states :], scales.high[task.states :])
         sensors = model.signals.sensors if observes is None else Sensors(as_names(observes))
         self.estimator = Estimator(model, scales, sensors, max(0.0, model.delay) if delay is None else delay)
         self.kernels = Kernels(task)
@@ -88,15 +91,13 @@ class MPC:
         self._situation = Situation(np.zeros(task.size), data, np.zeros(0))
         self._steps = 0
         self.target = target
-        limited = {
-            name: (low, high) for name, low, high in zip(model.inputs, task.low, task.high) if name in (limits or {})
-        }
+        limited = {name: (low, high) for name, low, high in zip(model.inputs, *self.bounds) if name in (limits or {})}
         warn_of_extrapolation(model, "limit", limited)
         self.reset()
 
     @property
     def model(self) -> Model:
-        return self.task.model
+        return self._model
 
     @model.setter
     def model(self, model: Model) -> None:
@@ -147,9 +148,10 @@ class MPC:
             states, inputs = self._plan.states, self._plan.inputs
             self._phase += 1
         self._steps += 1
-        action = self.model.signals.action(inputs[0], self.task.action_bounds)
+        inputs = self.actuators.commands_for(inputs)
+        action = self.model.signals.action(inputs[0], self.bounds)
         estimator.last_input = self.model.signals.inputs_of(action)
-        planned = states[:, : self.task.states].copy(), inputs.copy()
+        planned = states[:, : self.task.states].copy(), inputs
         self.last = Step(status_of(applies), *planned, perf_counter() - began, iterations)
         return action
 
@@ -163,7 +165,7 @@ class MPC:
         """Stages keep their places in time, so the first one shrinks and a converged plan stays converged."""
         task, goal, data = self.task, self.goal, self._situation.data
         count = task.states + task.inputs
-        self._situation.start = np.append(state, self.estimator.last_input[task.remembered])
+        self._situation.start = np.append(state, self.actuators.effect_of(self.estimator.last_input)[task.remembered])
         if self._references is None or (shift and goal.is_moving):
             times = (self._steps - self._phase) * self.model.dt + task.seconds * np.arange(len(data))
             if self._references is None:

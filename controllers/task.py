@@ -13,7 +13,6 @@ import numpy as np
 from eqlctl.arrays import Array
 from eqlctl.controllers.algebra import clamp, convexified, wrapped
 from eqlctl.controllers.scales import FAR, Scales
-from eqlctl.data.signals import float32_bounds
 from eqlctl.errors import EqlctlError, listing, require_known
 from eqlctl.model.buffered import dense_function
 from eqlctl.model.model import Model
@@ -59,7 +58,6 @@ class Task:
         self.stride = 1 if is_coarse_map else self.ideal_stride
         self.seconds = self.stride * model.dt
         stepping = model.stepping if is_coarse_map else scales.stepping(self.seconds)
-        self.action_bounds = float32_bounds(self.low, self.high)
         input_sizes = scales.size[self.states :]
         self.sizes = np.concatenate([scales.size[: self.states], input_sizes[self.remembered], input_sizes])
 
