@@ -35,6 +35,8 @@ def test_bumps_come_from_a_trained_unit():
     waves = {factor: origin for factor, origin in model.record.factors.items() if "4.3*x" in factor}
     assert error < 1e-4 and waves and all(origin.startswith("EQL÷ unit") for origin in waves.values())
     assert model.record.factors["sin(theta)"] == "declared angle"
+    sources = {constant.term: constant.source for constant in model.record.constants}
+    assert sources["force"] == "library" and {sources[term] for term in sources if "4.3*x" in term} == {"network"}
 
 
 @pytest.mark.slow

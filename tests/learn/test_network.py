@@ -1,13 +1,26 @@
+import gymnasium as gym
+import measures
 import numpy as np
 import pytest
 import sympy
 import torch
 
-from eqlctl.learn.expression import Symbols, variable
+import eqlctl
+from eqlctl.learn.budget import Budget
+from eqlctl.learn.expression import Slot, Symbols, Vocabulary, variable
 from eqlctl.learn.propose.eql.ensemble import Scaling
-from eqlctl.learn.propose.eql.network import Shape, backward, forward, initial_weights, with_ones
+from eqlctl.learn.propose.eql.network import (
+    PAPER_KINDS,
+    WIDE_KINDS,
+    Shape,
+    backward,
+    forward,
+    initial_weights,
+    with_ones,
+)
 from eqlctl.learn.propose.eql.readout import as_formula
 from eqlctl.learn.propose.eql.training import Recipe, Sample, threshold_at, train
+from eqlctl.learn.propose.protocol import Request
 from eqlctl.regress.equations import select
 
 POINTS = np.random.default_rng(0).uniform(-1, 1, (2, 200))
@@ -15,10 +28,11 @@ DATA = Sample(with_ones(POINTS), torch.tensor(np.sin(2 * POINTS[:1]) / (1 + POIN
 
 
 @pytest.mark.parametrize("depth", [1, 2, 3])
-def test_written_out_gradient_equals_autograd(depth):
-    shape = Shape(inputs=2, outputs=2, depth=depth, units=3)
+@pytest.mark.parametrize("kinds", [(), PAPER_KINDS, WIDE_KINDS])
+def test_written_out_gradient_equals_autograd(depth, kinds):
+    shape = Shape(inputs=2, outputs=2, depth=depth, units=3, kinds=kinds)
     weights = initial_weights(shape, 4, np.random.default_rng(0)).double().requires_grad_()
-    run = forward(shape.split(weights), DATA.x.double(), threshold=1.5)
+    run = forward(shape.split(weights), DATA.x.double(), threshold=1.5, kinds=kinds)
     assert 0 < (run.inverse == 0).float().mean() < 1
     (run.output.square().sum() + (1.5 - run.denominator).relu().sum()).backward()
     deltas = backward(shape.split(weights), run, 2 * run.output, (run.denominator < 1.5) * -1.0)
@@ -58,3 +72,22 @@ def test_threshold_follows_the_papers_schedule():
 
 def test_selection_balances_both_quantities_and_never_picks_nan():
     assert select([np.nan, 0.01, 0.012, 0.5], [1, 30, 6, 2]) == 2
+
+
+def test_networks_own_equations_swing_up(monkeypatch, tmp_path):
+    monkeypatch.setattr("eqlctl.learn.search.descent._neighbours", None)  # no search for terms
+    env = gym.make(measures.STANDARD)
+    eqlctl.identify(eqlctl.collect(env, seconds=20), method="network").save(tmp_path / "model.json")
+    model = eqlctl.load(tmp_path / "model.json")
+    assert model.record.method == "network" and set(model.record.sources.values()) == {"network"}
+    assert measures.extrapolation_error(model, measures.true_model(env)) < 0.05
+    assert measures.is_upright(measures.swing_up(env, measures.default_policy(model, env), 1), env)
+
+
+def test_products_and_denominator_are_proposed():
+    vocabulary, points = Vocabulary(2, [0, 1]), np.random.default_rng(0).uniform(-1, 1, (2, 1000))
+    blank, target = vocabulary.blank.with_outputs([0]), points[0] * points[1] / (1 + 2 * points[1] ** 2)
+    request = Request(vocabulary, points, target, blank, blank, target, True, Budget())
+    starts = eqlctl.EQL().propose_units(request, 2, np.random.default_rng(0)).starts
+    x, y = variable(0), variable(1)
+    assert any({(Slot("numerator", 0), (x, y)), (Slot("denominator", 0), (y, y))} <= set(each.terms) for each in starts)

@@ -15,19 +15,24 @@ def test_scikit_learn_checks(estimator, check):
     check(estimator)
 
 
-@pytest.mark.parametrize("task", ["division", "F-2", "F-4"])
-def test_papers_formula_is_found(task):
-    data = formulas.sample(task, seed=1000)
-    regressor = EQLRegressor(random_state=1000).fit(data.x, data.y[:, 0])
+seeds = pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.slow)])
+
+
+@seeds
+@pytest.mark.parametrize("task", ["division", "F-2", pytest.param("F-4", marks=pytest.mark.slow)])
+def test_papers_formula_is_found(task, seed):
+    data = formulas.sample(task, seed)
+    regressor = EQLRegressor(random_state=seed).fit(data.x, data.y[:, 0])
     assert formulas.rms(regressor.predict(data.test_x), data.test_y) < 0.012
     assert formulas.skeleton(regressor.sympy()) == formulas.skeleton(formulas.TASKS[task][0])
 
 
+@seeds
 @pytest.mark.parametrize("labelled", [False, True])
-def test_network_alone_extrapolates(labelled):
-    data = formulas.sample("division", seed=1000)
+def test_network_alone_extrapolates(labelled, seed):
+    data = formulas.sample("division", seed)
     extrapolation = (data.test_x[:40], data.test_y[:40]) if labelled else None
-    regressor = EQLRegressor(refine=False, depths=(1, 2), random_state=1000).fit(data.x, data.y, extrapolation)
+    regressor = EQLRegressor(refine=False, depths=(1, 2), random_state=seed).fit(data.x, data.y, extrapolation)
     assert formulas.rms(regressor.predict(data.test_x[40:]), data.test_y[40:]) < 0.03
     assert regressor.front_.chosen.sum() == 1
 

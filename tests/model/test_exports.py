@@ -20,6 +20,7 @@ from systems import PENDULUM_RATE, omega, pendulum_log, pendulum_model, read_pen
 import eqlctl
 from eqlctl import EqlctlError
 from eqlctl.model.export.source import python_source
+from eqlctl.model.named import clip, deadzone, logistic, wrap
 from eqlctl.model.operators import FUNCTIONS
 from eqlctl.model.stepping import Stepping
 
@@ -27,11 +28,15 @@ FIXTURES = Path(__file__).parent.parent / "fixtures"
 needs_compiler = pytest.mark.skipif(not compiled.COMPILER, reason="no C compiler")
 
 
+SHAPES = [logistic, wrap, lambda a: deadzone(a, 0.3), lambda a: clip(a, -0.5, 0.4)]
+
+
 def grown(parts):
     unary = st.sampled_from([entry.sympy for entry in FUNCTIONS.values() if entry.arity == 1])
     binary = st.sampled_from([sympy.Add, sympy.Mul, sympy.Min, sympy.Max])
     return st.one_of(
         st.builds(lambda function, a: function(1 + a**2 if function == sympy.log else a, evaluate=False), unary, parts),
+        st.builds(lambda function, a: function(a), st.sampled_from(SHAPES), parts),
         st.builds(lambda function, a, b: function(a, b, evaluate=False), binary, parts, parts),
         st.builds(
             lambda a, power: (1.5 + a**2) ** power, parts, st.sampled_from([-2, -1, 3, 0.5, sympy.Rational(1, 3)])
@@ -58,7 +63,7 @@ def rates_everywhere(model, point, folder):
     yield model.to_torch()(*tensors)
     yield exported(model, "numpy", folder)["derivative"](x, inputs)
     yield exported(model, "torch", folder)["Dynamics"]()(*tensors)
-    yield [float(rate.xreplace(values)) for rate in model.equations.values()]
+    yield [complex(rate.xreplace(values)).real for rate in model.equations.values()]
     if compiled.COMPILER:
         eqlctl.export_c(model, folder)
         library, rate = compiled.build(folder, "-Wall", "-Werror", "-Wno-unused"), (ctypes.c_double * len(x))()
@@ -80,6 +85,12 @@ def test_any_expression_agrees_everywhere(expression, tmp_path_factory):
         *rates_everywhere(model, point, tmp_path_factory.mktemp("x")),
     ]:
         np.testing.assert_allclose(rates, [point[1], expected], rtol=1e-8, atol=1e-10)
+
+
+def test_roots_and_logarithms_agree_outside_their_domains(tmp_path):
+    model, point = pendulum_model(sympy.sqrt(omega) + sympy.log(u) + theta**1.5), np.array([-1.0, -2.0, 0.0])
+    for place, rates in enumerate(rates_everywhere(model, point, tmp_path)):
+        assert place == 5 or np.allclose(rates, [-2, np.log(1e-30)])  # SymPy's own are the plain functions
 
 
 def test_mechanism_agrees_everywhere(mechanism, tmp_path):

@@ -28,13 +28,13 @@ COARSE = 0.006  # the quotients' error from which it pays to evaluate the rates 
 class WeakForm:
     """With a `guide`, the quotients are corrected by the error that they make over one step of it.
 
-    `sharper` is a precision that this correction is known to reach.
+    `reached` is the precision of that correction, where it has been measured.
     """
 
     dataset: Dataset
     budget: Budget
     guide: Formula | None = None
-    sharper: float = np.inf
+    reached: float | None = None
 
     @cached_property
     def nodes(self) -> tuple[float, ...]:
@@ -67,16 +67,16 @@ class WeakForm:
         """Finer terms would fit the quotients' own error. A correction leaves about its square."""
         if self.dataset.data.signals.derived:
             return max(DERIVED_ERROR, self._error)
-        corrected = min(self.sharper, max(QUOTIENT_ERROR / CORRECTION_GAIN, (2 * self._error) ** 2))
+        corrected = self.reached or max(QUOTIENT_ERROR / CORRECTION_GAIN, (2 * self._error) ** 2)
         return corrected if self.guide else self._error
 
     def corrected(self, guide: Formula) -> "WeakForm":
-        return replace(self, guide=guide) if self.dataset.motion.stepping.rule == "rk4" else self
+        return replace(self, guide=guide, reached=None) if self.dataset.motion.stepping.rule == "rk4" else self
 
     def sharpened(self, guide: Formula) -> "WeakForm":
         """Corrected, and as precise as the guide allows: only a small share of its own miss is left in the rates."""
         weak = self.corrected(guide)
-        return replace(weak, sharper=max(FINEST, GUIDE_SHARE * weak.miss(guide)))
+        return replace(weak, reached=float(np.clip(GUIDE_SHARE * weak.miss(guide), FINEST, self._error)))
 
     def problem(self, states: list[int], mask: Array | None = None) -> RowProblem:
         """For these states' rates, on the masked steps; by default, those for training."""

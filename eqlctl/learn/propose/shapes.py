@@ -20,7 +20,7 @@ from eqlctl.model.factors import FACTOR_COST, KINDS, Start
 from eqlctl.model.operators import operations
 
 KNOTS = 24
-MOST_COFACTORS = 12
+MOST_COFACTORS, MOST_VIEWS = 12, 3  # that are tried, and that go on
 COARSE = 0.02  # of the squared residual: as much as the grid and the broken line may leave of the right guess
 MIXES = np.array([-2.5, -1, -0.4, 0.4, 1, 2.5])  # of a second variable to the first, each in its deviations
 _PROBE = "probe"
@@ -100,7 +100,7 @@ def guesses(fit: Fit, slot: Slot, axis: Axis, vocabulary: Vocabulary, cofactors:
     probes = np.vstack([probes, np.ones_like(x), x * (not is_angle)])
     views = sorted(_views(fit, slot, probes, cofactors, is_angle), key=lambda view: round(view.least / COARSE))
     found = []
-    for view in (each for each in views[:2] if each.least < views[0].least + COARSE):
+    for view in (each for each in views[:MOST_VIEWS] if each.least < views[0].least + COARSE):
         for (name, start), table in zip(starts, values):
             table = np.nan_to_num(table / np.abs(table).max(axis=1, keepdims=True))
             sizes = ((table @ view.gram) * table).sum(axis=1) + 1e-12 * view.gram.trace() + 1e-300

@@ -25,6 +25,7 @@ from eqlctl.model.mechanics import MAX_JOINTS
 Propose = Callable[[Fit, Vocabulary], Terms]
 
 OVERDRAFT = 3e8  # work: enough to finish a step of the search that was begun
+SPARSE_EVIDENCE = 35.0  # at which a term must cut the variance by a quarter
 PROGRESS = 1.0  # χ²: a formula that gains less is no better
 MOST_GROWTH = 6  # terms at a time, since a first-order view of a denominator misleads when much changes
 MOST_UNFOLDED = 25  # terms that a straight unit may add when it is multiplied out
@@ -52,6 +53,11 @@ class Effort:
 def best_first(fits: Iterable[Fit]) -> list[Fit]:
     """The front of cost against loss, in order of score."""
     return sorted(pareto(fits, lambda fit: (fit.cost, fit.loss)), key=lambda fit: fit.score)
+
+
+def sparse_score(fit: Fit) -> float:
+    """The score if the data were worth so little that only terms beyond doubt paid."""
+    return SPARSE_EVIDENCE * fit.loss + fit.cost
 
 
 def settled(problem: Problem, formula: Formula, vocabulary: Vocabulary, near: Fit | None = None) -> Fit | None:

@@ -10,10 +10,8 @@ from eqlctl.learn.expression import Formula, Vocabulary, argument
 from eqlctl.learn.fit.problem import Fit, fit_constants
 from eqlctl.learn.fit.rows import RowProblem
 from eqlctl.learn.propose.protocol import Proposal, Proposer, Request
-from eqlctl.learn.search.descent import PROGRESS, Effort, best_first, search
+from eqlctl.learn.search.descent import PROGRESS, Effort, best_first, search, sparse_score
 from eqlctl.learn.search.reshaping import reshaped
-
-SPARSE_EVIDENCE = 35.0  # at which a term must cut the variance by a quarter
 
 
 @dataclass
@@ -36,7 +34,7 @@ class OutputSearch:
     @property
     def sparse(self) -> Formula:
         """The formula whose every term is beyond doubt. Lesser terms would blur what a missing unit leaves behind."""
-        return self.vocabulary.bare(min(self.front, key=lambda fit: SPARSE_EVIDENCE * fit.loss + fit.cost).formula)
+        return self.vocabulary.bare(min(self.front, key=sparse_score).formula)
 
     def ask(self, problem: RowProblem, round_number: int, rng: np.random.Generator, *, is_dynamics: bool) -> Proposal:
         points, target = problem.smooth(problem.points), problem.smooth(problem.targets)

@@ -16,10 +16,12 @@ from eqlctl.learn.expression.prior import LIBRARY_COST, TERM_COST, needs_no_unit
 from eqlctl.learn.expression.terms import products, variables_behind
 from eqlctl.learn.fit.problem import Fit, fit_constants
 from eqlctl.learn.propose.shapes import COARSE, Axis, Guess, as_angles, guesses, pair_axes, single_axes
-from eqlctl.learn.search.descent import PROGRESS, Effort, Propose, best_first, search, settled
+from eqlctl.learn.search.descent import PROGRESS, Effort, Propose, best_first, search, settled, sparse_score
+from eqlctl.model.factors import KINDS
 
 MOST_SHAPES = 4  # rounds, each of which adds or exchanges one
 MOST_VARIABLES, MOST_PAIRED = 8, 4  # that are tried for one output; and in pairs or as undeclared angles
+MOST_BENDS = 2  # functions of one variable in one output, if one of them is a shape
 MOST_LISTED = 15  # terms of a fresh start
 CLOSE_GUESS = 0.3  # of what the best guess explains: a coarse grid may put the right one this far behind
 ROUGH_STEPS = 3
@@ -60,30 +62,35 @@ class _Gap:
 
 def reshaped(fit: Fit, propose: Propose, vocabulary: Vocabulary, effort: Effort) -> list[Fit]:
     """The front of the formulas that shapes lead to from this fit of one output."""
-    front, has_paired, (slot,) = [fit], False, _slots(fit.formula)
+    front, best, has_paired, (slot,) = [fit], fit, False, _slots(fit.formula)
 
     def onward(found: list[Fit]) -> list[Fit]:
-        starts = [vocabulary.bare(each.formula) for each in sorted(found, key=lambda each: each.score)[:2]]
-        return best_first(found + search(fit.problem, starts, propose, vocabulary, effort))
+        """From the best, and from the best short one, which may only lack a factor."""
+        starts = dict.fromkeys(min(found, key=key).formula for key in (_score, sparse_score) if found)
+        grown = search(fit.problem, map(vocabulary.bare, starts), propose, vocabulary, effort)
+        return [each for each in found + grown if _is_tidy(each.formula, slot, vocabulary)]
 
     for done in range(MOST_SHAPES):
-        best = front[0]
         if not (fit.problem.budget.allows() and (suspects := _suspects(best, slot, vocabulary))):
             break
         found = _with_shape(best, slot, single_axes(suspects), vocabulary, SINGLES)
         if not done and len(vocabulary.plain) <= MOST_PAIRED:
             blank = as_angles(vocabulary.blank.with_outputs([slot.key]), vocabulary)
-            found += (
-                f for f in search(fit.problem, [blank], propose, vocabulary, effort)[:1] if needs_no_unit(f.formula)
-            )
-        front = best_first(front + onward(found))
-        formula = front[0].formula
-        if not has_paired and any(len(_curved(formula, slot, {each}, vocabulary)) > 1 for each in _used(formula)):
+            waves = search(fit.problem, [blank], propose, vocabulary, effort)[:1]
+            found += (each for each in waves if needs_no_unit(each.formula))
+        found = onward(found)
+        formula = min([*front, *found], key=_score).formula
+        if not has_paired and any(len(_bends(formula, slot, {each}, vocabulary)) > 1 for each in _used(formula)):
             plain = [each for each in dict.fromkeys([*suspects, *_used(formula)]) if each in vocabulary.plain]
             pairs, has_paired = pair_axes(plain[:MOST_PAIRED], best.linear.columns.variables), True
-            front = best_first(front + onward(_with_shape(best, slot, pairs, vocabulary, PAIRS)))
-        if front[0].score > best.score - PROGRESS:
+            found += onward(_with_shape(best, slot, pairs, vocabulary, PAIRS))
+        front = best_first(front + found)
+        # A long series may still be ahead of the first shape, so the next round builds on that shape all the same.
+        shaped = min((each for each in found if each.formula.library_factors), key=_score, default=best)
+        is_promising = not done and shaped.cost < best.cost
+        if shaped is best or not (shaped.score < best.score - PROGRESS or is_promising):
             break
+        best = shaped
     return front
 
 
@@ -91,7 +98,7 @@ def recast(fit: Fit, vocabulary: Vocabulary) -> list[Fit]:
     """The same through the integrator, where finer differences show: for each shape, and each series in a variable."""
     found = [fit]
     for slot in _slots(fit.formula):
-        best = min(found, key=lambda each: each.score)
+        best = min(found, key=_score)
         curved = {each: _curved(best.formula, slot, {each}, vocabulary) for each in _used(best.formula)}
         library = set(best.formula.library_factors)
         columns = [
@@ -101,7 +108,7 @@ def recast(fit: Fit, vocabulary: Vocabulary) -> list[Fit]:
             or any(library.intersection(m) or _follows_on(m, column, best.formula.sums[slot]) for _, m in terms)
         ]
         found += _with_shape(best, slot, single_axes(columns[:MOST_PAIRED]), vocabulary, SIMULATED)
-    best = min(found, key=lambda each: each.score)
+    best = min(found, key=_score)
     shared = filter(None, (settled(fit.problem, each, vocabulary, best) for each in _sharing(best.formula, vocabulary)))
     return [*found[1:], *(_pruned(each, vocabulary) for each in shared)]
 
@@ -134,6 +141,23 @@ def _pruned(fit: Fit, vocabulary: Vocabulary) -> Fit:
 def _follows_on(monomial: Monomial, column: int, present: Polynomial) -> bool:
     """Whether the same term with one power less of this variable is there too, as in a series."""
     return any(f == variable(column) and monomial[:i] + monomial[i + 1 :] in present for i, f in enumerate(monomial))
+
+
+def _score(fit: Fit) -> float:
+    return fit.score
+
+
+def _bends(formula: Formula, slot: Slot, columns: set[int] | frozenset[int], vocabulary: Vocabulary) -> set[Monomial]:
+    """The different functions of these variables in the curved terms."""
+    curved = _curved(formula, slot, columns, vocabulary)
+    return {tuple(f for f in m if variables_behind(formula.sums, (f,)) <= columns) for _, m in curved}
+
+
+def _is_tidy(formula: Formula, slot: Slot, vocabulary: Vocabulary) -> bool:
+    """A shape that needs a series beside it is one more stand-in."""
+    own = {factor for _, monomial in _own_terms(formula, slot) for factor in monomial}
+    axes = {variables_behind(formula.sums, (f,)) for f in formula.library_factors if f in own and KINDS[f.kind].is_lone}
+    return all(len(_bends(formula, slot, columns, vocabulary)) <= MOST_BENDS for columns in axes)
 
 
 def _slots(formula: Formula) -> list[Slot]:
@@ -183,7 +207,7 @@ def _guesses(fit: Fit, slot: Slot, axis: Axis, vocabulary: Vocabulary, hints: Se
         tuple(f for f in m if axis.columns.isdisjoint(variables_behind(sums, (f,)))) for m in [*hints, *sums[slot]]
     ]
     own = [(variable(column),) for column in axis.columns if column in vocabulary.plain]
-    cofactors = list(dict.fromkeys([(), *own, *rests, *((factor,) for factor in vocabulary.factors)]))
+    cofactors = list(dict.fromkeys([(), *rests, *own, *((factor,) for factor in vocabulary.factors)]))
     return guesses(fit, slot, axis, vocabulary, cofactors[: 1 if len(axis.columns) > 1 else None])
 
 
@@ -194,7 +218,9 @@ def _with_shape(fit: Fit, slot: Slot, axes: list[Axis], vocabulary: Vocabulary, 
     chosen = [*linear.values(), *[gap for gap in gaps if not gap.is_linear][: breadth.gaps]]
     chosen += sorted(gaps, key=lambda gap: gap.bare.loss + log(gap.left + COARSE))[:1]
     tried = [each for gap in dict.fromkeys(chosen) for each in _filled(gap, vocabulary, breadth)]
-    return [_pruned(each, vocabulary) for each in sorted(tried, key=lambda each: each.score)[: breadth.pruned]]
+    tidy = sorted((each for each in tried if _is_tidy(each.formula, slot, vocabulary)), key=_score)
+    best = [*tidy[: breadth.pruned], *sorted(tidy, key=sparse_score)[: breadth.sloped]]
+    return [_pruned(each, vocabulary) for each in dict.fromkeys(best)]
 
 
 def _gaps(fit: Fit, slot: Slot, axes: list[Axis], vocabulary: Vocabulary, degrees: Sequence[int]) -> Iterator[_Gap]:
@@ -206,7 +232,7 @@ def _gaps(fit: Fit, slot: Slot, axes: list[Axis], vocabulary: Vocabulary, degree
         seen = set()
         for place, base in enumerate(bases):
             curved = _curved(base, slot, axis.columns, vocabulary)
-            for dropped in (curved, []):
+            for dropped in [curved, []] if len(_bends(base, slot, axis.columns, vocabulary)) < MOST_BENDS else [curved]:
                 if (key := frozenset((formula := base.changed({}, dropped)).terms)) not in fits:
                     fits[key] = fit_constants(fit.problem, formula, fit, ROUGH_STEPS)
                 if key not in seen and (bare := fits[key]):

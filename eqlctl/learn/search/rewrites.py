@@ -97,6 +97,12 @@ def rewrites(fit: Fit, vocabulary: Vocabulary) -> Iterator[Formula]:
         if doubled := _doubled(formula, unit):
             yield doubled
         yield from islice(_beats(formula, unit, vocabulary), 1)
+    for factor in dict.fromkeys(f for _, m in formula.terms for f in m if f.kind == "saturation"):
+        unit = vocabulary.new_unit("dead zone")  # beside its own argument, a saturation may be a dead zone
+        inner = {m: c for m, c in formula.sums[argument(factor.key)].items() if not is_shape(m)}
+        if any(m in formula.sums[slot] for slot in formula.outer_slots for m in inner):
+            swap = inner | {(Factor("dead zone", unit),): -1.0}
+            yield formula.renamed(factor.key, unit).substituted({factor._replace(key=unit): swap})
     for slot, monomial in formula.terms:  # a smooth sign gains little until it is much sharper
         if slot.role == "argument" and slot.key in vocabulary.sharpest and fit.problem.resolution == 1:
             sharpened = formula.sums[slot][monomial] * vocabulary.sharpest[slot.key] / columns.total(slot).std()
