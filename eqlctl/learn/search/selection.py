@@ -1,7 +1,7 @@
 """Rounds of proposals, search and calibration, down to one formula."""
 
 from functools import partial
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -104,31 +104,43 @@ class _Rounds(NamedTuple):
             best = approximation(last.weak.dataset, starts, fits, self.budget, sure)
             return Selection(best, [], last.fronts(best), last.weak)
 
-    def _explain(self, found: Candidates, rng: np.random.Generator) -> tuple[Candidates, list[Fit]]:
-        """Until a fit leaves only noise. Noise can hide a missing unit, so one round of proposals always runs."""
-        budget, total, seen = self.budget, self.proposer.rounds(is_dynamics=True), None
+    def _explain(self, listed: Candidates, rng: np.random.Generator) -> tuple[Candidates, list[Fit]]:
+        """Until a fit leaves only noise. Noise can hide a missing unit, so the shapes and one round always run.
+
+        A series follows most shapes closely but no wave, so where none is close the proposer's first round goes ahead.
+        """
+        budget, rounds = self.budget, range(self.proposer.rounds(is_dynamics=True))
+        stages: list[int | Literal["listed", "shapes"]] = ["listed", *rounds]
+        stages.insert(1 if listed.is_close else 2, "shapes")
+        found, shaped, seen = listed, listed, None
         fits: list[Fit] = []
-        for number in range(-1, 1 + total):  # the listed products, then the library's shapes, then the proposer's units
+        for done, stage in enumerate(stages):
             # Units reach a Lagrangian through the quotients, which show nothing once far behind one that is no series.
             may_need_units = found.explicit in found.misses or not needs_no_unit(found.closest)
-            if number == 0 and budget.allows() and may_need_units:
+            if stage == "shapes" and budget.allows() and may_need_units:
                 with budget.share(1 / 2, "Trying the library's shapes"):
-                    found = found.reshaped(min(fits, key=lambda fit: fit.loss).formula if fits else found.closest)
-            elif number > 0 and budget.allows() and may_need_units:
-                with budget.share(1 / (total - number + 2), f"Looking for new factors, round {number}"):
-                    better = found.improved(
-                        partial(OutputSearch.ask, round_number=number - 1, rng=rng, is_dynamics=True)
-                    )
-                    found = better.with_mechanisms().trimmed() if better.score < found.score - TERM_COST else found
+                    shaped = listed.reshaped(min(fits, key=lambda fit: fit.loss).formula if fits else listed.closest)
+                # Shapes that leave much, or need a series, are stand-ins. They would hide what the proposer must find.
+                shaped = shaped if needs_no_unit(shaped.closest) else listed
+                if shaped is not listed and (shaped.is_close or shaped.miss < min(FAIR, found.miss)):
+                    found, seen = shaped, seen if found is listed else None
+            elif isinstance(stage, int) and budget.allows() and may_need_units:
+                with budget.share(1 / (len(rounds) - stage + 1), f"Looking for new factors, round {stage + 1}"):
+                    start = listed if stage == rounds[-1] else found  # afresh, since a false unit hides the true one
+                    better = start.improved(partial(OutputSearch.ask, round_number=stage, rng=rng, is_dynamics=True))
+                    if better.score < start.score - TERM_COST and (start is found or better.miss < CLOSER * found.miss):
+                        found = better.with_mechanisms().trimmed()
+            is_early = done < 2 and done < len(stages) - 1
             is_new = seen is None or (
                 found is not seen
                 and (found.miss < CLOSER * seen.miss or any(fit.is_at_floor or is_nearly_white(fit) for fit in fits))
             )
-            if is_new and (number > 0 or found.is_close or not total):
+            if is_new and (found.is_close or not is_early):
                 with budget.share(1 / 2, "Calibrating through the integrator"):
                     fits, seen = [*filter(is_explained, fits), *self._calibrated(found, is_first=not seen)], found
-            if any(is_explained(fit) if number > 0 else fit.is_at_floor and needs_no_unit(fit.formula) for fit in fits):
+            if any(fit.is_at_floor and needs_no_unit(fit.formula) if is_early else is_explained(fit) for fit in fits):
                 return found, fits
+        found = min(found, shaped, key=lambda each: each.miss)
         with budget.share(1 / 2, "Searching through the integrator"):
             fits = [polished(fit, self._propose(fit.formula)) for fit in fits]
             if not any(map(is_explained, fits)) and found.is_close:

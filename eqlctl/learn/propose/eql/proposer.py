@@ -42,9 +42,9 @@ _SHARP = Recipe(members=16, steps=1000, batch=64, strengths=(1e-3, 1e-2), sharpe
 DYNAMICS_ROUNDS = (
     Round(Recipe(members=16, steps=600, batch=64, strengths=(1e-3, 2e-2))),
     Round(Recipe(members=32, steps=800, batch=64, strengths=(3e-3, 5e-2), screened=4000), on_residual=True),
+    Round(Recipe(members=64, steps=1000, batch=64, strengths=(1e-3, 3e-2)), on_residual=True),
     Round(_SHARP._replace(depth=2, kinds=(), units=6)),  # products and division alone
     Round(_SHARP._replace(kinds=WIDE_KINDS, units=3)),
-    Round(Recipe(members=64, steps=1000, batch=64, strengths=(1e-3, 3e-2)), on_residual=True),
 )
 _SHALLOW = Recipe(depth=1, members=32, steps=1000, batch=64, strengths=(3e-4, 1e-2), screened=20_000, sharpened=4)
 _WIDE = _SHALLOW._replace(screened=200_000)
