@@ -16,7 +16,7 @@ def sweep(
     seeds: Annotated[int, typer.Option(help="Runs of each setting, with seeds from 0.")] = 5,
     seconds: Annotated[str, typer.Option(metavar="VALUES", help="Seconds in each trial.")] = "1,2,5,10",
     noise: Annotated[str, typer.Option(metavar="VALUES", help="The env's sensor_noise.")] = "0",
-    method: Annotated[str, typer.Option(metavar="NAMES", help="Identifiers: eql, lstm or both.")] = "eql",
+    method: Annotated[str, typer.Option(metavar="NAMES", help="Identifiers: any of eql, lstm and network.")] = "eql",
     trials: options.Trials = 2,
     workers: Annotated[int | None, typer.Option(help="Processes on this machine. [default: one a core]")] = None,
     dask: Annotated[str | None, typer.Option(metavar="ADDRESS", help="Run on this Dask scheduler instead.")] = None,
