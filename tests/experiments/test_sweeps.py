@@ -18,6 +18,7 @@ def results(folder):
     return sorted((row | {"seconds_taken": None} for row in rows), key=lambda row: json.dumps(row["cell"]))
 
 
+@pytest.mark.slow
 def test_results_do_not_depend_on_the_workers_and_a_failed_cell_loses_no_other(cli, tmp_path):
     for workers in (1, 2):
         code, output, _ = cli(*SMALL, "--workers", workers, "--out", tmp_path / str(workers))

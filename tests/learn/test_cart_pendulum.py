@@ -46,6 +46,7 @@ def test_untrained_networks_find_the_bumps_only_by_luck():
     assert lost and all(model.record.verdict != "exact" for model in lost)
 
 
+@pytest.mark.slow
 def test_a_series_does_not_stand_in_for_the_bumps():
     _, model, error = learn(5, **BUMPS)  # a seed on which a Lagrangian can fit them with powers of x
     assert error < 1e-4 and len(model.parameters) < 20

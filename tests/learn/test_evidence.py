@@ -21,7 +21,7 @@ from eqlctl.model.stepping import Stepping
 from eqlctl.testing import assert_equations
 
 
-@pytest.mark.parametrize("seed", [0, 1])
+@pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("kind", hard_logs.KINDS)
 def test_hard_log(kind, seed):
     result = hard_logs.learn(kind, seed)

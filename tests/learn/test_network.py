@@ -18,6 +18,7 @@ from eqlctl.learn.propose.eql.network import (
     initial_weights,
     with_ones,
 )
+from eqlctl.learn.propose.eql.proposer import DYNAMICS_ROUNDS
 from eqlctl.learn.propose.eql.readout import as_formula
 from eqlctl.learn.propose.eql.training import Recipe, Sample, threshold_at, train
 from eqlctl.learn.propose.protocol import Request
@@ -88,6 +89,7 @@ def test_products_and_denominator_are_proposed():
     vocabulary, points = Vocabulary(2, [0, 1]), np.random.default_rng(0).uniform(-1, 1, (2, 1000))
     blank, target = vocabulary.blank.with_outputs([0]), points[0] * points[1] / (1 + 2 * points[1] ** 2)
     request = Request(vocabulary, points, target, blank, blank, target, True, Budget())
-    starts = eqlctl.EQL().propose_units(request, 2, np.random.default_rng(0)).starts
+    products_alone = [each.recipe.kinds for each in DYNAMICS_ROUNDS].index(())
+    starts = eqlctl.EQL().propose_units(request, products_alone, np.random.default_rng(0)).starts
     x, y = variable(0), variable(1)
     assert any({(Slot("numerator", 0), (x, y)), (Slot("denominator", 0), (y, y))} <= set(each.terms) for each in starts)

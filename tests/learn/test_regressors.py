@@ -28,7 +28,7 @@ def test_papers_formula_is_found(task, seed):
 
 
 @seeds
-@pytest.mark.parametrize("labelled", [False, True])
+@pytest.mark.parametrize("labelled", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_network_alone_extrapolates(labelled, seed):
     data = formulas.sample("division", seed)
     extrapolation = (data.test_x[:40], data.test_y[:40]) if labelled else None

@@ -12,7 +12,7 @@ from eqlctl.learn.expression.terms import shape
 from eqlctl.model.factors import KINDS
 from eqlctl.testing import assert_equations
 
-QUICK = ("dead zone", "drag", "torsion spring", "tanks", "reactor")
+QUICK = ("dead zone", "drag", "torsion spring", "tanks")
 
 
 @pytest.mark.parametrize(
@@ -64,7 +64,7 @@ def test_each_kind_has_its_own_slope_and_prints_its_own_value(name):
         moved = Columns(formula.with_constants((formula.constants + nudge).tolist()), points)
         np.testing.assert_allclose(row, (moved.predictions - columns.predictions) / 1e-7, rtol=1e-4, atol=1e-5)
     written = sympy.lambdify(sympy.Symbol("x"), Symbols(formula, ["x"]).outputs()[0])
-    np.testing.assert_allclose(written(points[0]), columns.predictions[0])
+    np.testing.assert_allclose([written(x) for x in points[0]], columns.predictions[0])
 
 
 @pytest.mark.parametrize("regressor", [eqlctl.EQLRegressor, eqlctl.LSTMRegressor])

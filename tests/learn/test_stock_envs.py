@@ -26,7 +26,7 @@ def test_mountain_car():
     assert result["cos 3x"] and result["flag"]
 
 
-@pytest.mark.parametrize("name", ["CartPole-v1", "InvertedPendulum-v5"])
+@pytest.mark.parametrize("name", ["CartPole-v1", pytest.param("InvertedPendulum-v5", marks=pytest.mark.slow)])
 def test_balances_after_short_episodes(name):
     assert stock_envs.balance(name, 0)["full episode"]
 
