@@ -5,6 +5,7 @@ import plants
 import pytest
 import shapes
 import sympy
+import verdicts
 
 import eqlctl
 from eqlctl.learn.expression import Columns, Factor, Formula, Slot, Symbols, variable
@@ -36,6 +37,12 @@ def test_and_under_noise(name):
     model = eqlctl.identify(trial)
     assert_equations(model, truth, rtol=0.1)
     assert model.record.verdict == "noise"
+
+
+@pytest.mark.slow
+def test_shape_under_feedback_and_noise_keeps_its_promise():
+    result = verdicts.audit("neuron", "dithered", 50, 0.001, 1234)  # two gaps have the same terms, but other units
+    assert result["verdict"] == "approximate" or result["ratio"] < 3
 
 
 def test_spring_about_the_point_where_an_angle_wraps():

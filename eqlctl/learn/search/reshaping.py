@@ -10,7 +10,7 @@ from itertools import product
 from math import log
 from typing import NamedTuple
 
-from eqlctl.learn.expression import Formula, Monomial, Polynomial, Slot, Term, Vocabulary, variable
+from eqlctl.learn.expression import Factor, Formula, Monomial, Polynomial, Slot, Term, Vocabulary, variable
 from eqlctl.learn.expression.forms import QUOTIENT
 from eqlctl.learn.expression.prior import LIBRARY_COST, TERM_COST, needs_no_unit
 from eqlctl.learn.expression.terms import products, variables_behind
@@ -202,10 +202,13 @@ def _pays(fit: Fit, found: list[Guess]) -> bool:
 
 def _guesses(fit: Fit, slot: Slot, axis: Axis, vocabulary: Vocabulary, hints: Sequence[Monomial] = ()) -> list[Guess]:
     """A shape of one variable may multiply that variable, whatever it multiplies now, or any other factor."""
-    sums = fit.formula.sums
-    rests = [
-        tuple(f for f in m if axis.columns.isdisjoint(variables_behind(sums, (f,)))) for m in [*hints, *sums[slot]]
-    ]
+    sums, units = fit.formula.sums, fit.formula.units
+
+    def is_beside(factor: Factor) -> bool:
+        is_at_hand = not factor.is_of_unit or factor.key in units  # a hint may come from another formula
+        return is_at_hand and axis.columns.isdisjoint(variables_behind(sums, (factor,)))
+
+    rests = [tuple(filter(is_beside, monomial)) for monomial in [*hints, *sums[slot]]]
     own = [(variable(column),) for column in axis.columns if column in vocabulary.plain]
     cofactors = list(dict.fromkeys([(), *rests, *own, *((factor,) for factor in vocabulary.factors)]))
     return guesses(fit, slot, axis, vocabulary, cofactors[: 1 if len(axis.columns) > 1 else None])
