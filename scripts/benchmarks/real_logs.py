@@ -95,15 +95,15 @@ def predict(data: str, rig: str, method: str, seed: int) -> dict[str, Any]:
 
 
 def alarms(data: str, rig: str, seed: int) -> dict[str, Any]:
-    """The test logs through the controller's filter, with their inputs and without: the share of `mismatch`."""
+    """The test logs through the controller's filter, with their inputs and with false ones: the share of `mismatch`."""
     folder = Path(data) / rig
     model = fitted(folder.glob(RIGS[rig].train), RIGS[rig], "eql", seed)
     sensors = Sensors([None if name in model.signals.derived else name for name in model.states])
-    flags: dict[str, list[float]] = {"as logged": [], "told of no input": []}
+    flags: dict[str, list[float]] = {"as logged": [], "told of no input": [], "told of the opposite": []}
     for trial in read(folder.glob(RIGS[rig].test), RIGS[rig]):
         paced = replace(model, dt=trial.seconds / len(trial.inputs))
         estimator = Estimator(paced, scales_of(paced, {}, {}), sensors, max(0.0, model.delay))
-        for found, inputs in zip(flags.values(), (trial.inputs, 0 * trial.inputs)):
+        for found, inputs in zip(flags.values(), (trial.inputs, 0 * trial.inputs, -trial.inputs)):
             estimator.reset()
             for state, held in zip(trial.states, inputs):
                 estimator.update(state)

@@ -40,9 +40,9 @@ def test_and_under_noise(name):
 
 
 @pytest.mark.slow
-def test_shape_under_feedback_and_noise_keeps_its_promise():
+def test_shape_under_feedback_and_noise_is_followed_closely():
     result = verdicts.audit("neuron", "dithered", 50, 0.001, 1234)  # two gaps have the same terms, but other units
-    assert result["verdict"] == "approximate" or result["ratio"] < 3
+    assert result["error"] < 0.01
 
 
 def test_spring_about_the_point_where_an_angle_wraps():
