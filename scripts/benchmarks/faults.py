@@ -1,18 +1,14 @@
 """How soon the controller reports a fault of the rig, and how often it reports one that is not there."""
 
-import tempfile
 from collections import deque
-from functools import cache
-from pathlib import Path
 from typing import Any
 
-import compiled
 import gymnasium as gym
 import harness
 import measures
 import numpy as np
+from policies import policy
 
-import eqlctl
 from eqlctl.arrays import Array, wrap
 from eqlctl.experiments.grid import grid
 
@@ -47,21 +43,6 @@ class Faulty(gym.Wrapper):
         is_stuck = [fault in (f"{name} frozen", "all frozen") for name in plant.observes]
         self.frozen, self.steps = np.where(is_stuck, self.frozen, observation), self.steps + 1
         return self.frozen, *rest
-
-
-@cache
-def policy(kind: str, noise: float) -> Any:
-    """On a model that was learned with the same noise. "encoders" is Python with the positions alone."""
-    env = gym.make(measures.STANDARD, sensor_noise=noise)
-    observes = ["x", "theta", None, None] if kind == "encoders" else None
-    made = measures.default_policy(
-        eqlctl.identify(eqlctl.collect(env, seed=harness.FIRST_SEED)), env, observes=observes
-    )
-    if kind != "C":
-        return made
-    with tempfile.TemporaryDirectory() as folder:
-        eqlctl.export_c(made, folder)
-        return compiled.CompiledPolicy(made.model, compiled.build(Path(folder), "-O1"))
 
 
 def detection(kind: str, phase: str, noise: float, fault: str, seed: int) -> dict[str, Any]:

@@ -1,7 +1,6 @@
 """ODEBench: learn each system from its first start, and test it along the trajectory from its second."""
 
 import json
-from functools import cache
 from pathlib import Path
 from time import perf_counter
 from typing import Any
@@ -20,7 +19,6 @@ TIME = np.linspace(0, 10, 512)
 MOST_CALLS = 100_000  # of a learned model in one simulation
 
 
-@cache
 def systems(data: str) -> list[dict[str, Any]]:
     return json.loads((Path(data) / "odebench.json").read_text())
 

@@ -45,6 +45,12 @@ def test_shape_under_feedback_and_noise_is_followed_closely():
     assert result["error"] < 0.01
 
 
+@pytest.mark.slow
+def test_a_flow_is_not_read_as_a_map_whose_search_had_better_luck():
+    truth, trial = shapes.logged("Hill", 0, seed=1000)
+    assert_equations(eqlctl.identify(trial, seed=1000), truth, rtol=1e-4)
+
+
 def test_spring_about_the_point_where_an_angle_wraps():
     truth, (trial, _) = plants.logged(plants.swing("2*u - 6*a - 0.8*w"), "random", 50, 0, 0)
     states = np.column_stack([trial.states[:, 0] % (2 * np.pi) - np.pi, trial.states[:, 1]])

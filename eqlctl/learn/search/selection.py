@@ -73,7 +73,13 @@ def select(dataset: Dataset, proposer: Proposer, budget: Budget, seed: int) -> S
             return False, is_map and not is_short(fit.formula, BRIEF), fit.cost + is_map * TERM_COST
         return True, False, fit.loss + is_map * CLEARLY_BETTER
 
-    return min(found, key=rank)
+    best = min(found, key=rank)
+    # The map's search may only have had better luck with the terms, so they are tried as a flow too.
+    if best is not found[0] and (fit := denoised(found[0].weak.dataset, best.chosen.formula, budget)):
+        fit = polished(fit, None)
+        if is_explained(fit) and fit.is_at_floor >= best.chosen.is_at_floor:
+            return found[0]._replace(chosen=fit, others=[])
+    return best
 
 
 class _Rounds(NamedTuple):
@@ -122,7 +128,7 @@ class _Rounds(NamedTuple):
                     shaped = listed.reshaped(min(fits, key=lambda fit: fit.loss).formula if fits else listed.closest)
                 # Shapes that leave much, or need a series, are stand-ins. They would hide what the proposer must find.
                 shaped = shaped if needs_no_unit(shaped.closest) else listed
-                if shaped is not listed and (shaped.is_close or shaped.miss < min(FAIR, found.miss)):
+                if shaped is not listed and (shaped.is_close or shaped.miss < min(FAIR, found.miss / CLOSER)):
                     found, seen = shaped, seen if found is listed else None
             elif isinstance(stage, int) and budget.allows() and may_need_units:
                 with budget.share(1 / (len(rounds) - stage + 1), f"Looking for new factors, round {stage + 1}"):

@@ -1,0 +1,28 @@
+"""Controllers for the cart-pendulum, each built once in a worker, which cannot be sent a running script's cache."""
+
+import tempfile
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import compiled
+import gymnasium as gym
+import harness
+import measures
+
+import eqlctl
+
+
+@cache
+def policy(kind: str, noise: float) -> Any:
+    """On a model that was learned with the same noise. "encoders" is Python with the positions alone."""
+    env = gym.make(measures.STANDARD, sensor_noise=noise)
+    observes = ["x", "theta", None, None] if kind == "encoders" else None
+    made = measures.default_policy(
+        eqlctl.identify(eqlctl.collect(env, seed=harness.FIRST_SEED)), env, observes=observes
+    )
+    if kind != "C":
+        return made
+    with tempfile.TemporaryDirectory() as folder:
+        eqlctl.export_c(made, folder)
+        return compiled.CompiledPolicy(made.model, compiled.build(Path(folder), "-O1"))
