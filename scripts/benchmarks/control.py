@@ -3,7 +3,6 @@
 import os
 import tempfile
 import warnings
-from functools import cache
 from pathlib import Path
 from time import perf_counter
 from typing import Any
@@ -14,6 +13,7 @@ import gymnasium as gym
 import harness
 import measures
 import numpy as np
+from policies import learned
 
 import eqlctl
 from eqlctl.arrays import Array
@@ -29,11 +29,6 @@ CASES: dict[str, tuple[dict, dict, dict]] = {
     "push": ({}, {}, {}),
     "motor of 3 N": ({"max_force": 3}, {}, {"max_force": 3}),
 }
-
-
-@cache
-def learned(seed: int, **arguments: Any) -> eqlctl.Model:
-    return eqlctl.identify(eqlctl.collect(gym.make(measures.STANDARD, **arguments), seed=seed), seed=seed)
 
 
 def state_cost(v: Any, cos: Any = ca.cos) -> Any:

@@ -1,4 +1,4 @@
-"""Controllers for the cart-pendulum, each built once in a worker, which cannot be sent a running script's cache."""
+"""The cart-pendulum's models and controllers, built once in each worker: a script's own cache cannot be sent there."""
 
 import tempfile
 from functools import cache
@@ -11,6 +11,11 @@ import harness
 import measures
 
 import eqlctl
+
+
+@cache
+def learned(seed: int, **arguments: Any) -> eqlctl.Model:
+    return eqlctl.identify(eqlctl.collect(gym.make(measures.STANDARD, **arguments), seed=seed), seed=seed)
 
 
 @cache
