@@ -51,6 +51,11 @@ def test_a_flow_is_not_read_as_a_map_whose_search_had_better_luck():
     assert_equations(eqlctl.identify(trial, seed=1000), truth, rtol=1e-4)
 
 
+def test_a_dropped_term_is_no_longer_held():
+    lead = Slot("denominator", 0), ()
+    assert not Formula().with_outputs([0]).changed({}, [lead]).fixed
+
+
 def test_spring_about_the_point_where_an_angle_wraps():
     truth, (trial, _) = plants.logged(plants.swing("2*u - 6*a - 0.8*w"), "random", 50, 0, 0)
     states = np.column_stack([trial.states[:, 0] % (2 * np.pi) - np.pi, trial.states[:, 1]])

@@ -86,7 +86,7 @@ class Formula:
             sums[slot][monomial] = constant
         for slot, monomial in dropped:
             del sums[slot][monomial]
-        return replace(self, sums=sums)
+        return replace(self, sums=sums, fixed=self.fixed.difference(dropped))
 
     def with_constants(self, constants: Iterable[Any]) -> "Formula":
         """Numbers, symbols, or arrays of several values at once, in the order of `terms`."""

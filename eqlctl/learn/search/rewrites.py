@@ -120,9 +120,9 @@ def as_sines(formula: Formula, vocabulary: Vocabulary) -> Iterator[Formula]:
     """With a·x - b·x³ as (a/ω) sin ωx, where ω² = 6b/a, and the higher powers of x dropped."""
     for slot, x in product(formula.outer_slots, map(variable, vocabulary.plain)):
         slope, cubic = (formula.sums[slot].get((x,) * power, 0.0) for power in (1, 3))
-        if slope * cubic < 0:
+        series = [(slot, monomial) for monomial in formula.sums[slot] if set(monomial) == {x}]
+        if slope * cubic < 0 and formula.fixed.isdisjoint(series):  # a held term sets the scale of its quotient
             unit, frequency = vocabulary.new_unit(), (-6 * cubic / slope) ** 0.5
-            series = [(slot, monomial) for monomial in formula.sums[slot] if set(monomial) == {x}]
             sine = formula.with_unit(unit, {(x,): frequency}, "a series in the search")
             yield sine.changed({(slot, (Factor("sin", unit),)): slope / frequency}, series)
 
@@ -182,7 +182,7 @@ def _without_the_one(formula: Formula, below: Slot, pivots: list[Monomial], colu
     """N / D in place of N / (1 + D), with the largest of `pivots` pinned instead."""
     sizes = {m: np.abs(formula.sums[below][m] * columns.monomial(m)).mean() for m in pivots}
     pivot = max(sizes, key=lambda monomial: sizes[monomial])
-    formula = replace(formula.changed({}, [(below, ())]), fixed=formula.fixed - {(below, ())})
+    formula = formula.changed({}, [(below, ())])
     return formula.pinned({(below, pivot): formula.sums[below][pivot]})
 
 
