@@ -16,7 +16,7 @@ from eqlctl.testing import differences
 
 Log = tuple[eqlctl.Model, eqlctl.Trial]
 HEATER = plants.Plant({"T": "({21} - T + {0.8}*u)/{60}"}, {"u": (0, 100)}, (), ())
-PENDULUM = plants.TUNING_INSIDE["pendulum"]
+PENDULUM = plants.TUNING_PLAIN["pendulum"]
 
 
 def _at_rest(truth: eqlctl.Model) -> list[float]:
@@ -103,7 +103,7 @@ def coarse_chaos(rng: np.random.Generator) -> Log:
 
 def car(rng: np.random.Generator) -> Log:
     """It heads along x, so x' is close to its speed."""
-    truth = plants.TUNING_INSIDE["rover"].model(0.05, rng)
+    truth = plants.TUNING_PLAIN["rover"].model(0.05, rng)
     levels, reach = plants.random_levels(truth, rng, hold=1), rng.choice([0.03, 0.1, 0.3])
 
     def policy(time: float, x: Array) -> list[float]:
@@ -184,6 +184,6 @@ def two_rates(plant: str, noise: float, seed: int) -> dict[str, Any]:
 if __name__ == "__main__":
     parts: dict[str, tuple[Any, Any]] = {
         "kinds": (learn, grid(kind=KINDS, seed=harness.seeds(10))),
-        "rates": (two_rates, grid(plant=plants.INSIDE, noise=[0.0, 0.01], seed=harness.seeds(2))),
+        "rates": (two_rates, grid(plant=plants.PLAIN, noise=[0.0, 0.01], seed=harness.seeds(2))),
     }
     harness.main(__doc__, parts)

@@ -43,7 +43,7 @@ def slide(rate: str, bound: float = 2.0) -> Plant:
 
 U = {"u": (-2.0, 2.0)}
 # Defaults were tuned on these ...
-TUNING_INSIDE = {
+TUNING_PLAIN = {
     "pendulum": swing("{4}*u - {9.81}*sin(a) - {0.3}*w"),
     "duffing": slide("{5}*u - {6}*x - {8}*x**3 - {0.5}*v"),
     "heater": Plant({"T": "{10} - {0.5}*T + {8}*u"}, {"u": (0, 2)}, (35,), (0.2,)),
@@ -96,7 +96,7 @@ TUNING_INSIDE = {
     "variable spring": slide("{2} - {8}*x - {3}*u*x - {0.6}*v"),
     "cam": swing("({5}*u - {8}*sin(a) - {0.5}*w)/(1 + {0.3}*cos(a))", 3),
 }
-TUNING_OUTSIDE = {
+TUNING_SHAPED = {
     "dead zone": swing("{4}*(u - Max(-0.3, Min(0.3, u))) - {9.81}*sin(a) - {0.3}*w"),
     "drag": slide("{6}*u - {7}*x - {0.5}*v*Abs(v)"),
     "tank": Plant({"h": "{1.5}*u - {1.5}*sqrt(Abs(h))"}, {"u": (0.1, 2)}, (1,), (2,)),
@@ -114,7 +114,7 @@ TUNING_OUTSIDE = {
     "thermistor": Plant({"T": "{4}*u*exp(-{0.3}*T) - {1.5}*T"}, {"u": (0, 2)}, (1.6,), (1,)),
 }
 # ... and these were only reported.
-INSIDE = {
+PLAIN = {
     "two lags": Plant({"y": "{7}*u - {5}*y", "z": "{2}*y - {1.6}*z + {1}"}, U, (0, 0.6), (0.4, 0.6)),
     "uneven spring": slide("{5}*u - {9}*x - {1.5}*x**2 - {3}*x**3 - {0.9}*v"),
     "turntable": swing("{3}*u - {1}*w - {0.8}*tanh({8}*w) - {3}*sin(a)"),
@@ -126,13 +126,13 @@ INSIDE = {
     "solenoid": slide("{4}*u**2 - {10}*x - {1.5}*v")._replace(inputs={"u": (0, 2)}, rest=(0.5, 0)),
     "slider": swing("({4}*u - {7}*sin(a) - {0.6}*w)/(1 + {0.8}*sin(a)**2)", 3),
 }
-OUTSIDE = {
+SHAPED = {
     "fan": Plant({"w": "{6}*u - {0.5}*w - {1.2}*w*Abs(w)"}, U, (0,), (1,)),
     "clearance": slide("{5}*u - {3}*x - {8}*(x - Max(-0.2, Min(0.2, x))) - {0.9}*v"),
     "taut string": slide("{5}*u - {14}*x + {8}*x/sqrt(1 + x**2) - {0.7}*v"),
     "neuron": Plant({"r": "{6}/(1 + exp(-{1.5}*u - {0.4}*r)) - {4}*r"}, U, (0.9,), (1,)),
 }
-ALL = TUNING_INSIDE | TUNING_OUTSIDE | INSIDE | OUTSIDE
+ALL = TUNING_PLAIN | TUNING_SHAPED | PLAIN | SHAPED
 
 
 def simulate(

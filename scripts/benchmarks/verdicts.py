@@ -57,10 +57,10 @@ def cells(names: Any, first_seed: int) -> list[Row]:
 
 def tabulate(title: str, rows: list[Row]) -> None:
     print(f"\n## {title}: {len(rows)} fits, the slowest in {max(row.get('s', 0) for row in rows):.0f} s")
-    inside = plants.INSIDE | plants.TUNING_INSIDE
+    plain = plants.PLAIN | plants.TUNING_PLAIN
     groups: dict[tuple[str, str], Counter[str]] = {}
     for row in rows:
-        key = "inside" if row["cell"]["plant"] in inside else "outside", row["cell"]["excitation"]
+        key = "plain" if row["cell"]["plant"] in plain else "shaped", row["cell"]["excitation"]
         groups.setdefault(key, Counter())[row.get("verdict", "failure")] += 1
     for key, counts in groups.items():
         print(*key, dict(sorted(counts.items())))
@@ -81,7 +81,7 @@ def tabulate(title: str, rows: list[Row]) -> None:
 
 if __name__ == "__main__":
     parts: dict[str, tuple[Any, Any]] = {
-        "tuning": (audit, cells(plants.TUNING_INSIDE | plants.TUNING_OUTSIDE, 0)),
-        "report": (audit, cells(plants.INSIDE | plants.OUTSIDE, harness.FIRST_SEED)),
+        "tuning": (audit, cells(plants.TUNING_PLAIN | plants.TUNING_SHAPED, 0)),
+        "report": (audit, cells(plants.PLAIN | plants.SHAPED, harness.FIRST_SEED)),
     }
     harness.main(__doc__, parts, show=tabulate)

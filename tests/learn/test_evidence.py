@@ -149,7 +149,7 @@ def test_delay_of_half_a_step():
 
 
 def test_a_real_pulse_is_no_spike():
-    truth, rng = plants.TUNING_INSIDE["pendulum"].model(0.02), np.random.default_rng(0)
+    truth, rng = plants.TUNING_PLAIN["pendulum"].model(0.02), np.random.default_rng(0)
     trial = plants.simulate(
         truth, [0.1, 0], lambda time, _: [rng.normal(0, 0.1) + 40 * (round(time * 50) % 200 == 70)], 10
     )
@@ -197,7 +197,7 @@ def test_own_proposer():
             powers = [times((variable(column),) * power) for column in vocabulary.plain for power in (1, 3)]
             return {Slot("numerator", output): powers for output in fit.formula.outputs}
 
-    truth, trials = plants.logged(plants.TUNING_INSIDE["duffing"], "random", 50, 0.0, seed=0)
+    truth, trials = plants.logged(plants.TUNING_PLAIN["duffing"], "random", 50, 0.0, seed=0)
     model = eqlctl.identify(trials, method=Cubics())
     assert isinstance(Cubics(), eqlctl.Proposer) and model.record.method == "cubics"
     assert_equations(model, truth, rtol=1e-4)
