@@ -36,14 +36,12 @@ def network_alone(
 
     shared, results = [entry for depth in depths for entry in trained(RECIPE, depth, slice(0, None))], []
     for row in range(len(data.training.targets)):
-        own, entries = data.output(row), shared
+        own = data.output(row)
+        chosen, entry, others = _chosen(own, shared, row)
         # The outputs of one network share its units and its penalty, which an output that is not simple pays for.
-        if 2 in depths and _chosen(own, entries, row)[0].size > SIMPLE:
-            entries = [
-                *entries,
-                *(entry for _ in range(OWN_ENSEMBLES) for entry in trained(OWN_RECIPE, 2, slice(row, row + 1))),
-            ]
-        chosen, entry, others = _chosen(own, entries, row)
+        if 2 in depths and chosen.size > SIMPLE:
+            more = [each for _ in range(OWN_ENSEMBLES) for each in trained(OWN_RECIPE, 2, slice(row, row + 1))]
+            chosen, entry, others = _chosen(own, [*shared, *more], row)
         sample = Sample(*(part[:, :FINAL_ROWS] for part in entry.ensemble.data))
         final = [
             entry._replace(member=each).option(row)

@@ -18,7 +18,7 @@ from eqlctl.learn.propose.protocol import Proposal, Proposer
 from eqlctl.learn.search.descent import PROGRESS, Effort, search
 from eqlctl.learn.search.mechanisms import blank_mechanism, first_mechanisms, propose_mechanical
 from eqlctl.learn.search.outliers import without_outliers
-from eqlctl.learn.search.output import OutputSearch, shared_units
+from eqlctl.learn.search.output import OutputSearch, exchange_units, shared_units
 from eqlctl.model.mechanics import MAX_JOINTS
 
 EXPLICIT_EFFORT = Effort(expansions=20, patience=3, most_terms=20)
@@ -114,9 +114,7 @@ class Candidates:
                 )
                 with budget.share(1 / (len(outputs) - done), progress):
                     each.improve(problem, ask(each, problem) if ask and budget.allows() else Proposal())
-        for each, problem in zip(outputs, problems):
-            if (shared := shared_units(outputs, each)).units.sums and budget.allows():
-                each.improve(problem, shared)
+        exchange_units(outputs, problems)
         return replace(self, outputs=outputs)
 
     def reshaped(self, guide: Formula) -> "Candidates":
@@ -127,9 +125,8 @@ class Candidates:
         is_clean = max(weak.dataset.widths[each.output] for each in outputs) == 1
         if is_clean and self.miss < GUIDING and not weak.dataset.data.signals.derived:
             weak = weak.sharpened(guide)
-        gains = []
-        for done, each in enumerate(outputs):
-            problem = weak.problem([each.output])
+        gains, problems = [], [weak.problem([each.output]) for each in outputs]
+        for done, (each, problem) in enumerate(zip(outputs, problems)):
             with weak.budget.share(1 / (len(outputs) - done)):
                 before = fit_constants(problem, each.best)
                 if weak is not self.weak:
@@ -138,9 +135,7 @@ class Candidates:
             gains.append(before.score - each.front[0].score if before else 0.0)
         if max(gains) < PROGRESS:
             return self
-        for each in outputs:
-            if (shared := shared_units(outputs, each)).units.sums and weak.budget.allows():
-                each.improve(weak.problem([each.output]), shared)
+        exchange_units(outputs, problems)
         return replace(self, weak=weak, outputs=outputs).with_mechanisms().trimmed()
 
     def with_mechanisms(self) -> "Candidates":

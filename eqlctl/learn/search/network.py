@@ -16,7 +16,7 @@ from eqlctl.learn.fit.weak import WeakForm
 from eqlctl.learn.prepare.dataset import Dataset
 from eqlctl.learn.propose.eql.ensemble import Ensemble
 from eqlctl.learn.propose.eql.network import WIDE_KINDS
-from eqlctl.learn.propose.eql.proposer import STEP_WORK, Network, tamed
+from eqlctl.learn.propose.eql.proposer import Network, tamed
 from eqlctl.learn.propose.eql.readout import as_formula
 from eqlctl.learn.propose.eql.training import Recipe
 from eqlctl.learn.search.descent import best_first
@@ -62,7 +62,7 @@ def _trained(recipe: Recipe, problem: RowProblem, dataset: Dataset, rng: np.rand
     inputs, targets = problem.smooth(Columns(blank, problem.points).stacked(features)), problem.smooth(problem.targets)
     order = rng.permutation(inputs.shape[1])
     ensemble = Ensemble(recipe, inputs[:, order], np.array([tamed(row[order]) for row in targets]), rng)
-    problem.budget.spend(STEP_WORK * recipe.steps * recipe.members * recipe.depth)
+    problem.budget.spend(recipe.work)
     for member in ensemble.members[:KEPT]:
         own = as_formula(
             ensemble.layers(member), ensemble.inputs.polynomials(features), ensemble.outputs, recipe.kinds, FIRST_UNIT

@@ -84,3 +84,10 @@ def shared_units(searches: Sequence[OutputSearch], receiver: OutputSearch | None
                 each.best.restricted(map(argument, filter(each.vocabulary.is_learned, each.best.live_units)))
             )
     return Proposal(units)
+
+
+def exchange_units(searches: Sequence[OutputSearch], problems: Sequence[RowProblem]) -> None:
+    """Search each output again with the others' units."""
+    for each, problem in zip(searches, problems):
+        if (shared := shared_units(searches, each)).units.sums and problem.budget.allows():
+            each.improve(problem, shared)

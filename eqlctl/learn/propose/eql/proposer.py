@@ -64,7 +64,6 @@ LEAST_INFLUENCE = 0.01  # of a unit on the output
 MOST_DYNAMIC_TERMS, MOST_TABLE_TERMS = 2, 8  # in an argument; along trajectories, longer ones are mostly stand-ins
 MOST_PAIRS, MOST_INNER = 16, 4  # extra inputs of a stacked network
 OUTLIER = 5.0  # times the distance from the median that four in five stay within
-STEP_WORK = 10_000  # of one layer of one member
 
 
 @dataclass(frozen=True)
@@ -103,7 +102,7 @@ class EQL:
         if not features or not target.std():
             return Proposal()
         ensemble = Ensemble(recipe, Columns(known, points).stacked(features), target[None], rng)
-        request.budget.spend(STEP_WORK * recipe.steps * recipe.members * recipe.depth)
+        request.budget.spend(recipe.work)
         inputs = ensemble.inputs.polynomials(features)
         origin, found, ranked, starts = f"EQL÷ unit, round {round_number + 1}", known, [], []
         for member in ensemble.members:

@@ -17,6 +17,7 @@ _CULL_AT, _LEAST_CULLED, _CULL_ROWS = (0.2, 0.5), 8, 512  # the worse half of th
 _MEAN_RATE, _SQUARE_RATE, _EPSILON = 0.1, 0.01, 1e-4  # Adam's, with a short memory for a short run
 _STEEPEST = 4.0  # the error's gradient is clipped against near-poles
 _PROGRESS, _RATE_SHARES = (0, 0.045, 0.62, 1), (0.1, 1, 1, 0.05)  # the learning rate warms up, holds and falls
+STEP_WORK = 10_000  # of one layer of one member
 
 
 class Recipe(NamedTuple):
@@ -35,6 +36,10 @@ class Recipe(NamedTuple):
     sharpening_steps: int = 50
     pruning: float = 1.0  # multiplies their penalty; with less, more rows are used, so that faint terms stay
     paired: bool = False  # see `initial_weights`
+
+    @property
+    def work(self) -> int:
+        return STEP_WORK * self.steps * self.members * self.depth
 
     def scaled(self, share: float) -> "Recipe":
         """The same recipe with this share of every kind of step."""
