@@ -8,7 +8,8 @@ import gymnasium as gym
 import numpy as np
 
 from eqlctl.arrays import Array, wrap
-from eqlctl.data.signals import Sensors, Signals
+from eqlctl.data.signals import Signals
+from eqlctl.data.wrappers import neutral_on_failure
 from eqlctl.model.model import Model
 
 Status = Literal[
@@ -97,43 +98,40 @@ class Episode:
 
 
 def run_episode(
-    env: gym.Env,
-    policy: Policy,
-    *,
-    steps: int,
-    seed: int,
-    options: dict[str, Any] | None = None,
-    sensors: Sensors | None = None,
+    env: gym.Env, policy: Policy, *, steps: int, seed: int, options: dict[str, Any] | None = None
 ) -> Episode:
     """Reset both, then run for `steps` or until the env ends the episode.
 
-    With `sensors`, observations are read through them, and a state that they lack is recorded as NaN.
+    Otherwise one more step takes the input off the machine. A state that nothing reports is recorded as NaN.
     """
     signals = policy.model.signals
-    is_own = getattr(env.unwrapped, "observes", None) == signals.states
-
-    sensors = sensors or signals.sensors
+    sensors = signals.sensors
     columns = [signals.states.index(name) for name in sensors.states]
+    is_own = getattr(env.unwrapped, "state_names", getattr(env.unwrapped, "observes", None)) == signals.logged
 
     def state_in(observation: Any, info: dict[str, Any]) -> Array:
-        if is_own and "state" in info:
-            return info["state"]
         state = np.full(len(signals.states), np.nan)
-        state[columns] = sensors.read(signals.flatten(observation))
+        if is_own and "state" in info:
+            state[: len(signals.logged)] = info["state"]
+        else:
+            state[columns] = sensors.read(signals.flatten(observation))
         return state
 
     observation, info = env.reset(seed=seed, options=options)
     policy.reset()
     states, inputs, calls, reward, terminated, touched = ([state_in(observation, info)], [], [], 0.0, False, False)
-    for _ in range(steps):
-        action = policy(observation)
-        inputs.append(signals.inputs_of(action))
-        calls.append((policy.last.time, policy.last.status))
-        observation, earned, terminated, truncated, info = env.step(action)
-        states.append(state_in(observation, info))
-        reward, touched = reward + float(earned), touched or info.get("at_stop", False)
-        if terminated or truncated:
-            break
+    with neutral_on_failure(env, signals):
+        for _ in range(steps):
+            action = policy(observation)
+            inputs.append(signals.inputs_of(action))
+            calls.append((policy.last.time, policy.last.status))
+            observation, earned, terminated, truncated, info = env.step(action)
+            states.append(state_in(observation, info))
+            reward, touched = reward + float(earned), touched or info.get("at_stop", False)
+            if terminated or truncated:
+                break
+        else:
+            env.step(signals.neutral_action)
     times, statuses = zip(*calls)
     return Episode(
         signals,

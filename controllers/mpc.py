@@ -17,9 +17,10 @@ from eqlctl.controllers.ipopt import Ipopt
 from eqlctl.controllers.plan import Plan, Planner, Situation
 from eqlctl.controllers.poles import require_no_poles
 from eqlctl.controllers.realtime import Kernels
-from eqlctl.controllers.scales import Limits, scales_of
+from eqlctl.controllers.scales import scales_of
 from eqlctl.controllers.task import Cost, Task
 from eqlctl.controllers.trust import require_trusted, warn_of_extrapolation
+from eqlctl.data.limits import Limits
 from eqlctl.data.signals import Sensors, as_names, float32_bounds
 from eqlctl.errors import EqlctlError, require_known, require_positive
 from eqlctl.model.model import Model

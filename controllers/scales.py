@@ -7,12 +7,11 @@ import casadi as ca
 import numpy as np
 
 from eqlctl.arrays import Array
-from eqlctl.errors import EqlctlError, listing, require_known
+from eqlctl.data.limits import Limits, checked_limits
+from eqlctl.errors import EqlctlError, listing
 from eqlctl.model.buffered import Buffered, dense_function
 from eqlctl.model.model import Model
 from eqlctl.model.stepping import Stepping
-
-Limits = Mapping[str, tuple[float | None, float | None]]
 
 FAR = 1e3  # sizes from the middle at which a prediction counts as diverged
 MOST_SUBSTEPS = 16
@@ -96,19 +95,12 @@ def scales_of(model: Model, limits: Limits, target: Mapping[str, float]) -> Scal
 
 def _bounds(model: Model, limits: Limits) -> tuple[Array, Array]:
     names = model.signals.variables
-    require_known(limits, names, "name in limits")
     low, high = np.array([(-np.inf, np.inf)] * len(model.states) + list(model.signals.input_bounds)).T
-    for name, pair in limits.items():
-        try:
-            least, most = (
-                open_end if end is None else float(end) for end, open_end in zip(pair, (-np.inf, np.inf), strict=True)
-            )
-        except (TypeError, ValueError):
-            raise EqlctlError(f"the limits of {name!r} must be (low, high), not {pair!r}") from None
+    for name, (least, most) in checked_limits(limits, names).items():
         if name in model.inputs:
             least, most = _input_limits(model, name, least, most)
         if not least < most:
-            raise EqlctlError(f"the limits of {name!r}, {pair!r}, leave no room")
+            raise EqlctlError(f"the limits of {name!r}, {limits[name]!r}, leave no room")
         low[names.index(name)], high[names.index(name)] = least, most
     ranges = model.record.ranges if model.record else {}
     for name, (least, most) in zip(model.inputs, model.signals.input_bounds):

@@ -34,7 +34,7 @@ class CartPendulum(Plant):
         options: see `Plant`.
     """
 
-    observes = ("x", "theta", "x_dot", "theta_dot")
+    observes: tuple[str, ...] = ("x", "theta", "x_dot", "theta_dot")
     angles = ("theta",)
     input_names = ("force",)
     rest = (0.0, np.pi, 0.0, 0.0)
@@ -78,7 +78,7 @@ class CartPendulum(Plant):
     def true_equations(self) -> dict[str, "sympy.Expr"]:
         import sympy
 
-        x, theta, x_dot, theta_dot, force = map(sympy.Symbol, self.observes + self.input_names)
+        x, theta, x_dot, theta_dot, force = map(sympy.Symbol, self.state_names + self.input_names)
         values, sin, cos = self._values, sympy.sin(theta), sympy.cos(theta)
         mass = values["cart_mass"] + values["pole_mass"]
         moment = values["pole_mass"] * values["pole_centre"]

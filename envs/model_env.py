@@ -48,8 +48,9 @@ class _Machines:
             else gym.spaces.Box(*float32_bounds(*self._input_bounds))
         )
         self._entry_bounds = np.array([pair for part in self._parts for pair in zip(part.low, part.high)]).T
-        places = [signals.sensors.entries[name].get("value", 0) for name in model.states]
-        self._state_bounds = np.where(signals.is_angle, [[-np.inf], [np.inf]], self._entry_bounds[:, places])
+        places = np.array([signals.sensors.entries.get(name, {}).get("value", -1) for name in model.states])
+        is_free = signals.is_angle | (places < 0)
+        self._state_bounds = np.where(is_free, [[-np.inf], [np.inf]], self._entry_bounds[:, places])
         self._lag = max(0.0, model.delay) / model.dt
         self._sent = np.zeros((math.floor(self._lag) + 2, count, len(model.inputs)))
         self.states, self._steps = np.zeros((count, len(model.states))), np.zeros(count, dtype=int)
@@ -142,7 +143,9 @@ class ModelEnv(gym.Env):
         self._machines = _Machines(model, 1, reward, start, terminated, max_steps)
         self.model, self.dt = model, model.dt
         self.observation_space, self.action_space = self._machines.observation_space, self._machines.action_space
-        self.observes, self.angles, self.input_names = model.signals.sensors.observes, model.angles, model.inputs
+        self.observes, self.input_names = model.signals.sensors.observes, model.inputs
+        self.order = 1 if model.signals.sensors.states == model.signals.logged else 2
+        self.angles = tuple(name for name in model.angles if name in model.signals.sensors.states)
 
     @property
     def state(self) -> Array:

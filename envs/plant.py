@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from eqlctl.arrays import Array, wrap
+from eqlctl.data.signals import rate_names
 from eqlctl.data.wrappers import require_stable
 from eqlctl.envs.drawing import View, draw
 from eqlctl.errors import EqlctlError, listing, require_known, require_positive
@@ -26,7 +27,7 @@ USABLE_TRAVEL = 11 / 12  # of the way to each end stop
 
 
 class Plant(gym.Env[Array, Array], ABC):
-    """A jointed machine whose observation is its joint positions, then their rates.
+    """A jointed machine whose observation is its joint positions, then their rates unless `order` is 2.
 
     Args:
         dt: seconds per step; a whole number of MuJoCo steps of `timestep` seconds.
@@ -37,6 +38,7 @@ class Plant(gym.Env[Array, Array], ABC):
 
     metadata = {"render_modes": ["rgb_array"], "render_fps": 50}  # noqa: RUF012
     observes: tuple[str, ...]
+    order = 1
     angles: tuple[str, ...]
     input_names: tuple[str, ...]
     rest: tuple[float, ...]
@@ -72,7 +74,8 @@ class Plant(gym.Env[Array, Array], ABC):
         self._substeps = _whole_steps("dt", dt, timestep)
         self._delay_steps = _whole_steps("action_delay", action_delay, timestep)
         self._pending: deque[Array] = deque()
-        self._is_angle = np.isin(self.observes, self.angles)
+        self.state_names = (*self.observes, *rate_names(self.observes, self.order))
+        self._is_angle = np.isin(self.state_names, self.angles)
         scales = [HINGE_NOISE if hinge else SLIDE_NOISE for hinge in self._is_angle[: self.model.nq]]
         self._sensor_noise = sensor_noise * np.transpose(scales).ravel()
         self._start_noise = start_noise
@@ -99,8 +102,8 @@ class Plant(gym.Env[Array, Array], ABC):
     @state.setter
     def state(self, state: ArrayLike) -> None:
         values = np.asarray(state, dtype=float)
-        if values.shape != (len(self.observes),) or not np.isfinite(values).all():
-            raise EqlctlError(f"a state is one finite number for each of {listing(self.observes)}")
+        if values.shape != (len(self.state_names),) or not np.isfinite(values).all():
+            raise EqlctlError(f"a state is one finite number for each of {listing(self.state_names)}")
         self.data.qpos[:], self.data.qvel[:] = np.split(values, 2)
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Array, dict]:
@@ -143,8 +146,12 @@ class Plant(gym.Env[Array, Array], ABC):
 
     def _observe(self, at_stop: bool) -> tuple[Array, dict]:
         state = self.state
-        sensed = self.np_random.normal(state, self._sensor_noise)
-        return np.where(self._is_angle, wrap(sensed), sensed), {"state": state, "at_stop": bool(at_stop)}
+        seen = slice(len(self.observes))
+        sensed = self._sensed(self.np_random.normal(state, self._sensor_noise)[seen])
+        return np.where(self._is_angle[seen], wrap(sensed), sensed), {"state": state, "at_stop": bool(at_stop)}
+
+    def _sensed(self, readings: Array) -> Array:
+        return readings
 
 
 def require_not_negative(**values: float) -> None:

@@ -1,5 +1,8 @@
 """The commands that drive an env."""
 
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Annotated
 
@@ -21,6 +24,8 @@ def swingup(
     angles: options.Angles = None,
     dt: options.Step = None,
     action_values: options.ActionValues = None,
+    order: options.Order = None,
+    hidden: options.Hidden = 0,
     target: options.Target = None,
     limits: options.Limits = None,
 ) -> None:
@@ -39,10 +44,13 @@ def swingup(
         angles=options.names(angles),
         dt=dt,
         action_values=options.actions(action_values),
+        order=order,
+        hidden=hidden,
         target=options.numbers(target, "--target"),
         limits=options.ranges(limits, "--limits"),
     )
-    result = swing_up(job, out)
+    with _keeping_trials(out and out / "trials.npz"):
+        result = swing_up(job, out)
     print(f"\n{result.model}\n")
     if result.outcome is None:
         raise EqlctlError(str(objection(result.model)))
@@ -67,13 +75,15 @@ def collect(
     angles: options.Angles = None,
     dt: options.Step = None,
     action_values: options.ActionValues = None,
+    order: options.Order = None,
+    limits: options.Limits = None,
 ) -> None:
-    """Record random trials from an env."""
+    """Record random trials from an env, within its limits."""
     import eqlctl
     from eqlctl.experiments.making import make_env
 
     options.require_apart([out], [], kind=".npz")
-    with make_env(env, options.env_arguments(env_arg)) as made:
+    with make_env(env, options.env_arguments(env_arg)) as made, _keeping_trials(out):
         collected = eqlctl.collect(
             made,
             trials=trials,
@@ -83,6 +93,8 @@ def collect(
             angles=options.names(angles),
             dt=dt,
             action_values=options.actions(action_values),
+            order=order,
+            limits=options.ranges(limits, "--limits"),
         )
     eqlctl.save_trials(collected, out)
     print(f"Wrote {len(collected)} trials, {sum(trial.seconds for trial in collected):.3g} s in all, to {out}")
@@ -107,18 +119,18 @@ def control(
     """Drive an env to a target with a saved model."""
     import eqlctl
     from eqlctl.experiments.control import control as run
-    from eqlctl.experiments.making import fitted_to, make_env
+    from eqlctl.experiments.making import env_limits, fitted_to, make_env
 
     loaded = eqlctl.load(model)
     with make_env(env, options.env_arguments(env_arg)) as made:
+        fitted = fitted_to(made, loaded, options.observed(observes), dt, options.actions(action_values))
         outcome = run(
-            fitted_to(made, loaded, options.observed(observes), dt, options.actions(action_values)),
+            fitted,
             made,
             target=options.numbers(target, "--target"),
-            limits=options.ranges(limits, "--limits"),
+            limits=env_limits(made, fitted.signals, is_renamed=bool(observes)) | options.ranges(limits, "--limits"),
             seconds=seconds,
             seed=seed,
-            observes=options.observed(observes),
             tolerances=options.numbers(tolerance, "--tolerance") or None,
         )
     print(f"{outcome.summary} Return: {outcome.episode.reward:.6g}.")
@@ -127,3 +139,19 @@ def control(
 
         write_run(out, loaded, [], outcome)
     raise typer.Exit(0 if outcome.succeeded else 1)
+
+
+@contextmanager
+def _keeping_trials(path: Path | None) -> Iterator[None]:
+    """Trials that were cut short go where whole ones would have, unless they would replace any."""
+    try:
+        yield
+    except BaseException as error:
+        from eqlctl.data.storage import save_trials
+
+        if path and getattr(error, "trials", None) and not path.exists():
+            save_trials(vars(error)["trials"], path)
+            error.add_note(f"They are also in {path}.")
+        if isinstance(error, KeyboardInterrupt):  # Typer exits without a word
+            print("Stopped.", *getattr(error, "__notes__", ()), file=sys.stderr)
+        raise

@@ -27,6 +27,8 @@ Observes = Annotated[
     str | None, Option(metavar="NAMES", help="Each observation entry, such as x,cos(a),sin(a),_ where _ skips one.")
 ]
 Angles = Annotated[str | None, Option(metavar="NAMES", help="The states that are angles.")]
+Order = Annotated[int | None, Option(help="2 if the env observes positions alone. [default: the env's own, or 1]")]
+Hidden = Annotated[int, Option(help="The most unmeasured states to add.")]
 Step = Annotated[float | None, Option(help="Seconds per step, for an env that has no dt.")]
 Target = Annotated[list[str] | None, Option(metavar="NAME=VALUE,...", help="The states to reach, such as x=0,theta=0.")]
 Limits = Annotated[list[str] | None, Option(metavar="NAME=LOW:HIGH,...", help="Limits to keep, such as x=-2.2:2.2.")]

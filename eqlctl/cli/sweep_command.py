@@ -26,6 +26,8 @@ def sweep(
     angles: options.Angles = None,
     dt: options.Step = None,
     action_values: options.ActionValues = None,
+    order: options.Order = None,
+    hidden: options.Hidden = 0,
     target: options.Target = None,
     limits: options.Limits = None,
 ) -> None:
@@ -47,6 +49,8 @@ def sweep(
         "angles": options.names(angles),
         "dt": dt,
         "action_values": options.actions(action_values),
+        "order": order,
+        "hidden": hidden,
         "target": options.numbers(target, "--target"),
         "limits": options.ranges(limits, "--limits"),
     }

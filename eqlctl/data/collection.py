@@ -1,23 +1,29 @@
 """Random trials from a Gymnasium env."""
 
-from collections.abc import Iterator, Sequence
+import tempfile
+import uuid
+from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
 from eqlctl.arrays import Array
-from eqlctl.data.description import describe
+from eqlctl.data.description import declared_limits, describe, observed
+from eqlctl.data.exploring.excitation import Explorer, Stabilised, Unguarded
+from eqlctl.data.exploring.guard import Guard, View
+from eqlctl.data.exploring.steering import Steering
 from eqlctl.data.inference import with_inferred_names
-from eqlctl.data.signals import Signals, float32_bounds
+from eqlctl.data.limits import Limits, checked_limits, narrowed
+from eqlctl.data.rates import with_rates
+from eqlctl.data.signals import Signals, float32_bounds, rate_names
+from eqlctl.data.storage import save_trials
 from eqlctl.data.trial import Trial
-from eqlctl.data.wrappers import Tap
+from eqlctl.data.wrappers import Tap, neutral_on_failure
 from eqlctl.errors import EqlctlError, require_positive, require_whole
 
 MAX_STEPS = 10_000_000
-LONGEST_HOLD_SECONDS = 0.3
-LONGEST_HOLD_STEPS = 10
-SHORT_EPISODE, LEAST_STRENGTH = 8, 0.1
 
 
 def collect(
@@ -30,8 +36,14 @@ def collect(
     angles: Sequence[str] = (),
     dt: float | None = None,
     action_values: Sequence[float] | None = None,
+    order: int | None = None,
+    limits: Limits | None = None,
+    policy: Callable[[Any], Any] | None = None,
 ) -> list[Trial]:
-    """Drive `env` with random actions, each uniform within the bounds and held for a random time.
+    """Drive `env` with random actions: over their whole range, or from small ones upward if it has limits to keep.
+
+    Each trial ends on a neutral input. So does a broken limit, an error or Ctrl-C: the exception then has what was
+    recorded as `.trials`, and a note that names a file with a copy.
 
     Args:
         trials, seconds: the budget is their product. An episode that ends early is followed by another.
@@ -40,65 +52,101 @@ def collect(
         angles: the directly observed states that are periodic.
         dt: seconds per step, wrappers included, if the env has no `dt`.
         action_values: for Discrete actions, the input that each stands for.
+        order: 2 if the env observes positions alone; `<name>_dot` states then follow them. By default the env's, or 1.
+        limits: state or input name → (low, high); None leaves a side open. The env's own are kept too, except
+            those that are named here.
+        policy: observation → action, a stabiliser to which the excitation is added.
     """
     require_whole(1, trials=trials)
     require_whole(0, seed=seed)
     require_positive(seconds=seconds)
-    tap, signals = Tap(env, dt), describe(env, observes, angles, action_values)
+    if not (policy is None or callable(policy)):
+        raise EqlctlError(f"policy must be a function from an observation to an action, not {policy!r}")
+    tap, signals = Tap(env, dt), describe(env, observes, angles, action_values, order)
     if not 1 <= (steps := trials * round(seconds / tap.dt)) <= MAX_STEPS:
         raise EqlctlError(
             f"{trials} trials of {seconds:g} s are {steps} steps of {tap.dt:g} s; collect takes from 1 to {MAX_STEPS}"
         )
-    with tap:
-        episodes = _explore(tap, signals, trials, seconds, np.random.default_rng(seed))
-    signals = describe(env, observes, angles, action_values, tap)
-    collected = [
-        Trial(np.arange(len(entries)) * tap.dt, signals.sensors.read(entries), inputs, signals)
-        for entries, inputs in episodes
-    ]
-    return with_inferred_names(collected) if signals.observes is None else collected
+    recorder = _Recorder(tap, signals, checked_limits(limits or {}, signals.variables))
+
+    def recorded() -> list[Trial]:
+        named = describe(env, observes, angles, action_values, 1, tap)
+        return recorder.trials(named.replace(input_bounds=recorder.signals.input_bounds))
+
+    try:
+        with tap, neutral_on_failure(env, recorder.signals):
+            recorder.run(policy, trials, seconds, np.random.default_rng(seed))
+        collected = recorded()
+        if collected and collected[0].signals.observes is None:
+            collected = with_inferred_names(collected)
+        return _differenced(collected) if signals.derived else collected
+    except BaseException as error:
+        _rescue(_differenced(recorded()) if signals.derived else recorded(), error)
+        raise
 
 
-def _explore(
-    tap: Tap, signals: Signals, trials: int, seconds: float, rng: np.random.Generator
-) -> list[tuple[Array, Array]]:
-    """The observations (n, entries) and the inputs (n - 1, inputs) of each episode."""
-    episodes: list[tuple[Array, Array]] = []
-    spent, strength = 0, 1.0
-    bounds = float32_bounds(*np.transpose(signals.input_bounds))
+class _Recorder:
+    """Attributes:
+    signals: with the inputs' bounds narrowed to their limits.
+    """
 
-    def allowed() -> int:
-        steps = max(1, round(seconds / tap.dt))
-        return min(steps, trials * steps - spent)
+    def __init__(self, tap: Tap, signals: Signals, limits: dict[str, tuple[float, float]]) -> None:
+        self._tap, self.signals, self._episodes = tap, narrowed(signals, limits), list[tuple[list, list]]()
+        # The env's own limits are in its own units, whatever its wrappers make of them.
+        core = tap.env.unwrapped
+        own = {name: ends for name, ends in declared_limits(core).items() if name not in limits}
+        given = {name: ends for name, ends in limits.items() if name in signals.states and np.isfinite(ends).any()}
+        views = [View(observed(core, None, (), None), own)] if own else []
+        views += [View(signals, given)] if given or not own else []
+        self._guard, self._has_own = Guard(views), bool(own)
 
-    while allowed():
-        observed, applied = [_entries(signals, tap.env.reset(seed=int(rng.integers(2**31)))[0], 0)], []
-        for value in _excitation(signals, tap, strength, rng):
-            action = signals.action(value, bounds)
-            applied.append(signals.inputs_of(action))
-            observation, has_ended, is_cut_short = tap.step(action)
-            observed.append(_entries(signals, observation, len(observed)))
-            if has_ended or len(applied) == allowed():
-                break
-        # An env that falls over at once shows more under gentler actions.
-        has_fallen = len(applied) < min(allowed(), SHORT_EPISODE)
-        strength = float(np.clip(strength * (0.8 if has_fallen else 1.25), LEAST_STRENGTH, 1))
-        spent, whole = spent + len(applied), len(applied) - is_cut_short
-        episodes += [(np.array(observed[: whole + 1]), np.array(applied[:whole]))] if whole else []
-    return episodes
+    def run(self, policy: Callable[[Any], Any] | None, trials: int, seconds: float, rng: np.random.Generator) -> None:
+        tap, signals, guard, spent = self._tap, self.signals, self._guard, 0
+        bounds, explorer = float32_bounds(*np.transpose(signals.input_bounds)), None
 
+        def allowed() -> int:
+            steps = max(1, round(seconds / tap.dt))
+            return min(steps, trials * steps - spent)
 
-def _excitation(signals: Signals, tap: Tap, strength: float, rng: np.random.Generator) -> Iterator[Array]:
-    low, high = np.transpose(signals.input_bounds)
-    if not signals.action_values:
-        neutral = np.clip(0, low, high)
-        low, high = neutral + strength * (low - neutral), neutral + strength * (high - neutral)
-    value, left = low, np.zeros(len(low), dtype=int)
-    while True:
-        longest = max(2, round(strength * max(LONGEST_HOLD_STEPS, LONGEST_HOLD_SECONDS / tap.dt)))
-        value = np.where(left == 0, rng.uniform(low, high), value)
-        left = np.where(left == 0, rng.integers(1, longest + 1, len(low)), left) - 1
-        yield value
+        while allowed() > 0:
+            observation, applied, taken = tap.reset(int(rng.integers(2**31))), signals.neutral, 0
+            entries, inputs = [_entries(signals, observation, 0)], list[Array]()
+            self._episodes.append((entries, inputs))
+            guard.begin([tap.innermost] * self._has_own + [observation])
+            explorer = explorer or self._explorer(policy, trials * allowed(), rng)
+            explorer.begin(allowed())
+            while taken < allowed() and not tap.has_ended:
+                taken += 1
+                action = signals.action(
+                    explorer(observation, applied) if taken < allowed() else signals.neutral, bounds
+                )
+                applied = signals.inputs_of(action)
+                observation, is_cut_short = tap.step(action)
+                after = _entries(signals, observation, taken)
+                if not is_cut_short:
+                    inputs.append(applied)
+                    entries.append(after)
+                guard.update([tap.innermost] * self._has_own + [observation], tap.dt)
+            spent += taken
+
+    def _explorer(self, policy: Callable[[Any], Any] | None, budget: int, rng: np.random.Generator) -> Explorer:
+        if policy is not None:
+            return Stabilised(policy, self.signals, self._guard, self._tap, rng, budget)
+        if self._guard.is_limited.any():
+            return Steering(self.signals, self._guard, self._tap, rng, budget)
+        return Unguarded(self.signals, self._tap, rng)
+
+    def trials(self, signals: Signals) -> list[Trial]:
+        return [
+            Trial(
+                np.arange(len(entries)) * self._tap.dt,
+                signals.sensors.read(np.array(entries)),
+                np.array(inputs[: len(entries) - 1]),
+                signals,
+            )
+            for entries, inputs in self._episodes
+            if len(entries) > 1
+        ]
 
 
 def _entries(signals: Signals, observation: Any, step: int) -> Array:
@@ -109,3 +157,27 @@ def _entries(signals: Signals, observation: Any, step: int) -> Array:
         if label is not None and not np.isfinite(value):
             raise EqlctlError(f"the env's observation is not finite: {label!r} is {value} at step {step}")
     return entries
+
+
+def _differenced(trials: list[Trial]) -> list[Trial]:
+    """With the rate of each state after them. A rate needs three samples."""
+    found = []
+    for trial in (each for each in trials if len(each.time) > 2):
+        own, rates = trial.signals, rate_names(trial.signals.states, 2)
+        signals = own.replace(states=own.states + rates, derived=rates, observes=own.sensors.observes)
+        found.append(
+            Trial(trial.time, with_rates(trial.time, trial.states, own.is_angle), trial.inputs, signals, trial.notes)
+        )
+    return found
+
+
+def _rescue(trials: list[Trial], error: BaseException) -> None:
+    """A script that does not catch the exception would otherwise take its trials with it."""
+    vars(error)["trials"] = trials
+    if trials:
+        path = Path(tempfile.gettempdir()) / f"eqlctl-trials-{uuid.uuid4().hex[:8]}.npz"
+        try:
+            save_trials(trials, path)
+            error.add_note(f"The {sum(trial.seconds for trial in trials):.3g} s recorded so far are saved in {path}.")
+        except EqlctlError as failure:
+            error.add_note(f"The trials so far are only in this exception's `trials`: {failure}.")

@@ -1,12 +1,13 @@
 """From a Gymnasium env and what the user declares to `Signals`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-from eqlctl.data.signals import Part, Sensors, Signals, as_names
+from eqlctl.data.limits import checked_limits
+from eqlctl.data.signals import Part, Sensors, Signals, as_names, rate_names
 from eqlctl.data.wrappers import Tap, is_unchanged
 from eqlctl.errors import EqlctlError, require_known
 
@@ -18,12 +19,34 @@ def describe(
     observes: Sequence[str | None] | None,
     angles: Sequence[str],
     action_values: Sequence[float] | None,
+    order: int | None = None,
     tap: Tap | None = None,
 ) -> Signals:
     """Where neither the user nor the env names the entries, `observes` is None and each is a state.
 
     With a `tap` that has run, the env's own names are kept only for the signals that its wrappers left unchanged.
     """
+    signals, actions = observed(env, observes, angles, order, tap), _actions(env.action_space, action_values)
+    return signals.replace(inputs=_input_names(env, len(actions["input_bounds"]), signals.states, tap), **actions)
+
+
+def declared_limits(core: gym.Env) -> dict[str, tuple[float, float]]:
+    """Those that an unwrapped env gives for the states that it names."""
+    limits = getattr(core, "limits", None)
+    if not (isinstance(limits, Mapping) and hasattr(core, "observes")):
+        return {}
+    states = observed(core, None, (), None).states
+    return checked_limits({name: ends for name, ends in limits.items() if name in states}, states)
+
+
+def observed(
+    env: gym.Env,
+    observes: Sequence[str | None] | None,
+    angles: Sequence[str],
+    order: int | None,
+    tap: Tap | None = None,
+) -> Signals:
+    """The same without the actions."""
     space = env.observation_space
     spaces: Any = space.items() if isinstance(space, gym.spaces.Dict) else [(None, space)]
     if not all(isinstance(each, gym.spaces.Box) for _, each in spaces):
@@ -39,14 +62,16 @@ def describe(
     if len(sensors.observes) != entries:
         raise EqlctlError(f"observes names {len(sensors.observes)} entries, but the env gives {entries}")
     require_known(angles, sensors.states, "angle")
-    actions = _actions(env.action_space, action_values)
+    if order is None:
+        is_whole = space.shape == env.unwrapped.observation_space.shape  # or a wrapper may have added the rates
+        order = 2 if is_whole and hasattr(env.unwrapped, "observes") and getattr(env.unwrapped, "order", 1) == 2 else 1
+    rates = rate_names(sensors.states, order)
     return Signals(
-        states=sensors.states,
-        inputs=_input_names(env, len(actions["input_bounds"]), sensors.states, tap),
+        states=sensors.states + rates,
         angles=tuple(name for name in sensors.states if name in (*angles, *sensors.angles)),
-        observes=None if observes is None else sensors.observes,
+        observes=None if observes is None and not rates else sensors.observes,
         observation_space=parts,
-        **actions,
+        derived=rates,
     )
 
 

@@ -13,9 +13,9 @@ from eqlctl.data import timescale
 from eqlctl.data.angles import counter_period, to_radians
 from eqlctl.data.cells import SECONDS_PER, as_text, to_numbers, unit_of
 from eqlctl.data.clock import clock_seconds, is_clock
-from eqlctl.data.rates import rate_of
+from eqlctl.data.rates import with_rates
 from eqlctl.data.runs import Run, unbroken_runs
-from eqlctl.data.signals import Signals, as_names
+from eqlctl.data.signals import Signals, as_names, rate_names
 from eqlctl.data.sources import Columns, Source, as_sources, read_columns
 from eqlctl.data.trial import Trial
 from eqlctl.errors import EqlctlError, listing, require_known
@@ -66,14 +66,12 @@ def read_logs(
             name tells, as in `time (ms)`, or a logged rate, or a date since 1970.
     """
     states, inputs, angles = as_names(states), as_names(inputs), as_names(angles)
-    if order not in (1, 2):
-        raise EqlctlError(f"order must be 1 or 2, not {order!r}")
     if time in (*states, *inputs):
         raise EqlctlError(f"{time!r} cannot be both the time and a state or input")
     if time_unit is not None and str(time_unit).lower() not in SECONDS_PER:
         raise EqlctlError(f"unknown time unit {time_unit!r}; choose from s, ms, us, ns, min, h and days")
     require_known(angles, states, "angle")
-    derived = tuple(f"{name}_dot" for name in states) if order == 2 else ()
+    derived = rate_names(states, order)
     signals = Signals(
         states=states + derived,
         inputs=inputs,
@@ -105,7 +103,7 @@ def read_logs(
     return [
         Trial(
             run.time,
-            _with_rates(run, is_angle) if derived else run.states,
+            with_rates(run.time, run.states, is_angle) if derived else run.states,
             run.inputs,
             signals.replace(
                 logged_in_degrees=converted,
@@ -210,8 +208,3 @@ def _in_seconds(run: Run, log: _Log) -> Run:
     blur, seconds = 2 * log.scale * np.spacing(np.abs(log.stamps).max()), log.scale * (run.time - run.time[0])
     is_blurred = 1e-12 < blur < np.diff(seconds).min() / 20
     return run._replace(time=np.round(seconds, -math.ceil(math.log10(blur))) if is_blurred else seconds)
-
-
-def _with_rates(run: Run, is_angle: Array) -> Array:
-    positions = np.where(is_angle, np.unwrap(run.states, axis=0), run.states)
-    return np.column_stack([run.states, *(rate_of(position, run.time) for position in positions.T)])

@@ -52,3 +52,9 @@ def rate_of(position: Array, time: Array) -> Array:
             break
         signal = smooth.var() - (2 * left) ** 2  # at least, since the noise is only known roughly
     return best if np.ptp(position) else 0 * rate
+
+
+def with_rates(time: Array, positions: Array, is_angle: Array) -> Array:
+    """(n, positions) → (n, 2 · positions)"""
+    whole = np.where(is_angle, np.unwrap(positions, axis=0), positions)
+    return np.column_stack([positions, *(rate_of(position, time) for position in whole.T)])

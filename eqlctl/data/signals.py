@@ -22,6 +22,13 @@ def as_names(names: str | Iterable[Any]) -> tuple[Any, ...]:
     return (names,) if isinstance(names, str) else tuple(names)
 
 
+def rate_names(positions: Sequence[str], order: int) -> tuple[str, ...]:
+    """The states that `order` adds."""
+    if order not in (1, 2):
+        raise EqlctlError(f"order must be 1 or 2, not {order!r}")
+    return tuple(f"{name}_dot" for name in positions) if order == 2 else ()
+
+
 class Sensors:
     """Where each state sits in an observation.
 
@@ -94,11 +101,12 @@ class Signals(Schema):
         states, inputs: column names.
         angles: the states that are periodic, in radians.
         input_bounds: (low, high) of each input.
-        observes: the label of each observation entry, or None when an observation is the states in order.
+        observes: the label of each observation entry, or None when an observation is the logged states in order.
         observation_space: the parts of the env's observation, in the order in which they are joined.
         action_space: the env's action, if it is a Box.
         action_values: the input that each discrete action stands for; the first action is `first_action`.
         derived: states that were computed from their positions, not measured.
+        hidden: a model's last states, which nothing measures.
         logged_in_degrees: states that a log held in degrees. They are in radians now.
     """
 
@@ -112,6 +120,7 @@ class Signals(Schema):
     action_values: tuple[FiniteFloat, ...] = ()
     first_action: int = 0
     derived: tuple[str, ...] = ()
+    hidden: tuple[str, ...] = ()
     logged_in_degrees: tuple[str, ...] = ()
 
     @model_validator(mode="after")
@@ -129,10 +138,13 @@ class Signals(Schema):
         for name, (low, high) in zip(self.inputs, self.input_bounds):
             if low > high:
                 raise EqlctlError(f"the lower bound of {name!r}, {low:g}, is above its upper bound, {high:g}")
-        if self.observes is not None and self.sensors.states != self.states:
-            raise EqlctlError(f"observes gives {listing(self.sensors.states)}, not {listing(self.states)}")
+        if not self.logged or self.logged + self.hidden != self.states:
+            raise EqlctlError(f"the hidden states {listing(self.hidden)} must come last, after a measured one")
+        measured = tuple(name for name in self.logged if name not in self.derived)
+        if self.sensors.states not in (self.logged, self.states[: len(measured)]):
+            raise EqlctlError(f"observes gives {listing(self.sensors.states)}, not {listing(measured)}")
         require_known(self.derived, self.states, "derived state")
-        if self.observation_space and len(self.observation_bounds) != len(self.observes or self.states):
+        if self.observation_space and len(self.observation_bounds) != len(self.sensors.observes):
             raise EqlctlError("the observation space does not have one entry for each name")
         entries = 1 if self.action_values else len(self.action_space.low if self.action_space else self.inputs)
         if entries != len(self.inputs):
@@ -144,6 +156,16 @@ class Signals(Schema):
         return self.states + self.inputs
 
     @property
+    def logged(self) -> tuple[str, ...]:
+        """The states that trials hold."""
+        return self.states[: len(self.states) - len(self.hidden)]
+
+    @property
+    def neutral(self) -> Array:
+        """(inputs,) the input nearest to zero."""
+        return np.clip(0, *np.reshape(self.input_bounds, (-1, 2)).T)
+
+    @property
     def is_angle(self) -> Array:
         return np.array([name in self.angles for name in self.states])
 
@@ -151,8 +173,8 @@ class Signals(Schema):
     def sensors(self) -> Sensors:
         sensors = Sensors(self.observes or ())
         if self.observes is None:  # a state's name is then text, even if it reads "cos(a)"
-            sensors.observes = self.states
-            sensors.entries = {name: {"value": index} for index, name in enumerate(self.states)}
+            sensors.observes = self.logged
+            sensors.entries = {name: {"value": index} for index, name in enumerate(self.logged)}
         return sensors
 
     @property
@@ -162,7 +184,7 @@ class Signals(Schema):
     def flatten(self, observation: Any) -> Array:
         """A float64 copy of an observation, as one row."""
         if isinstance(observation, Mapping):
-            keys = [part.key for part in self.observation_space if part.key] or self.states
+            keys = [part.key for part in self.observation_space if part.key] or self.logged
             if missing := [key for key in keys if key not in observation]:
                 raise EqlctlError(f"the observation lacks {listing(missing)}")
             observation = np.concatenate([np.ravel(observation[key]) for key in keys])
@@ -179,6 +201,10 @@ class Signals(Schema):
             return self.first_action + int(np.lexsort((np.abs(values - inputs), is_outside))[0])
         action = np.minimum(np.maximum(inputs.astype(np.float32), bounds[0]), bounds[1])
         return action.reshape(self.action_space.shape) if self.action_space else action
+
+    @property
+    def neutral_action(self) -> Any:
+        return self.action(self.neutral, float32_bounds(*np.transpose(self.input_bounds)))
 
     def inputs_of(self, actions: Any) -> Array:
         """The input values of one action, or of a batch of them end to end."""

@@ -1,5 +1,7 @@
 """What an env's wrappers do to its step, its observations and its actions, found by watching them pass."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from copy import deepcopy
 from types import TracebackType
 from typing import Any, Self
@@ -9,7 +11,7 @@ import mujoco
 import numpy as np
 
 from eqlctl.arrays import Array, wrap
-from eqlctl.data.signals import Signals, float32_bounds
+from eqlctl.data.signals import Signals
 from eqlctl.errors import EqlctlError, require_positive
 
 MOST_COMPARED = 2000  # steps
@@ -48,6 +50,7 @@ class Tap:
     Attributes:
         dt: seconds per step of the whole env. Unless it was given, it is only right after the first step.
         inner, outer: (action, observation) of the first whole steps, as the innermost env and the caller see them.
+        innermost: that env's last observation.
     """
 
     def __init__(self, env: gym.Env, dt: float | None) -> None:
@@ -60,41 +63,53 @@ class Tap:
         self.inner: list[tuple[Any, Any]] = []
         self.outer: list[tuple[Any, Any]] = []
         self._passed: list[tuple[Any, Any]] = []
-        self._repeats = 0
+        self._repeats, self.has_ended = 0, False
+        self.innermost: Any = None
 
     def __enter__(self) -> Self:
         core = self.env.unwrapped
-        self._own, step = vars(core).get("step"), core.step
+        self._own = {name: vars(core)[name] for name in ("step", "reset") if name in vars(core)}
+        step, reset = core.step, core.reset
 
-        def recorded(action: Any) -> Any:
+        def recorded_step(action: Any) -> Any:
             result = step(action)
             self._passed.append(deepcopy((action, result[0])))
+            self.innermost = self._passed[-1][1]
             require_stable(getattr(core, "data", None))
             return result
 
-        vars(core)["step"] = recorded
+        def recorded_reset(*arguments: Any, **options: Any) -> Any:
+            result = reset(*arguments, **options)
+            self.innermost = deepcopy(result[0])
+            return result
+
+        vars(core).update(step=recorded_step, reset=recorded_reset)
         return self
 
     def __exit__(self, *_: type[BaseException] | BaseException | TracebackType | None) -> None:
         attributes = vars(self.env.unwrapped)
-        del attributes["step"]
-        attributes |= {"step": self._own} if self._own else {}
+        del attributes["step"], attributes["reset"]
+        attributes |= self._own
 
-    def step(self, action: Any) -> tuple[Any, bool, bool]:
-        """The observation, whether the episode has ended, and whether that cut the step short."""
+    def reset(self, seed: int | None) -> Any:
+        observation, self.has_ended = self.env.reset(seed=seed)[0], False
+        return observation
+
+    def step(self, action: Any) -> tuple[Any, bool]:
+        """The observation, and whether the episode's end cut the step short."""
         self._passed.clear()
         observation, _, terminated, truncated, _ = self.env.step(action)
-        repeats, has_ended = max(1, len(self._passed)), bool(terminated or truncated)
+        repeats, self.has_ended = max(1, len(self._passed)), bool(terminated or truncated)
         if not self._repeats:
             self._repeats, self.dt = repeats, self.dt * (1 if self._is_given else repeats)
-        if repeats > self._repeats or (repeats < self._repeats and not has_ended):
+        if repeats > self._repeats or (repeats < self._repeats and not self.has_ended):
             raise EqlctlError(
                 f"a wrapper took {self._repeats} inner steps and then {repeats}; each step must be as long"
             )
         if repeats == self._repeats and self._passed and len(self.inner) < MOST_COMPARED:
             self.inner.append(self._passed[-1])
             self.outer.append(deepcopy((action, observation)))
-        return observation, has_ended, repeats < self._repeats
+        return observation, repeats < self._repeats
 
 
 def is_unchanged(inner: Array, outer: Array, is_angle: bool = False) -> bool:
@@ -116,7 +131,21 @@ def step_of(env: gym.Env, signals: Signals, dt: float | None) -> float:
     """Seconds per step. If a wrapper could repeat it, this resets the env and takes one with a neutral input."""
     with Tap(env, dt) as tap:
         if dt is None and not all(isinstance(each, _PLAIN) for each in _wrappers(env)):
-            low, high = np.transpose(signals.input_bounds)
-            env.reset()
-            tap.step(signals.action(np.clip(0, low, high), float32_bounds(low, high)))
+            tap.reset(None)
+            tap.step(signals.neutral_action)
     return tap.dt
+
+
+@contextmanager
+def neutral_on_failure(env: gym.Env, signals: Signals) -> Iterator[None]:
+    """If anything stops the block, Ctrl-C included, one more step takes the input off the machine."""
+    try:
+        yield
+    except BaseException as error:
+        try:
+            env.step(signals.neutral_action)
+        except gym.error.ResetNeeded:
+            pass  # nothing was ever sent
+        except Exception as failure:
+            error.add_note(f"The env failed to take a neutral input ({failure!r}): check that the machine is off.")
+        raise

@@ -1,7 +1,7 @@
 """One closed-loop run and its verdict."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 
 import gymnasium as gym
@@ -10,8 +10,7 @@ import numpy as np
 from eqlctl.arrays import Array, wrap
 from eqlctl.controllers.episode import Episode, run_episode
 from eqlctl.controllers.mpc import MPC
-from eqlctl.controllers.scales import Limits
-from eqlctl.data.signals import Sensors
+from eqlctl.data.limits import Limits
 from eqlctl.errors import EqlctlError, require_positive, require_whole
 from eqlctl.model.model import Model
 
@@ -39,7 +38,6 @@ def control(
     seconds: float,
     seed: int,
     tolerances: Mapping[str, float] | None = None,
-    observes: Sequence[str | None] | None = None,
 ) -> Outcome:
     """Run the default MPC, and judge it on the env's states.
 
@@ -50,12 +48,11 @@ def control(
     """
     require_positive(seconds=seconds)
     require_whole(0, seed=seed)
-    policy = MPC(model, target=target, limits=limits, observes=observes)
-    sensors = Sensors(observes) if observes else model.signals.sensors
-    names = [name for name in target if name in sensors.states]
+    policy = MPC(model, target=target, limits=limits)
+    names = [name for name in target if name in model.signals.sensors.states]
     if not set(tolerances or ()) <= set(names) or not names:
         raise EqlctlError("a run is judged on states that are both targeted and observed")
-    episode = run_episode(env, policy, steps=max(1, round(seconds / model.dt)), seed=seed, sensors=sensors)
+    episode = run_episode(env, policy, steps=max(1, round(seconds / model.dt)), seed=seed)
     if tolerances is None:
         began = episode.misses({name: target[name] for name in names})[0]
         tolerances = {
@@ -85,9 +82,8 @@ def control(
     else:
         statuses = ", ".join(f"{status} {count}" for status, count in Counter(episode.statuses).most_common())
         summary = f"Failed: {'; '.join(causes)}. Controller status by steps: {statuses}."
-    picture = (
-        getattr(env.unwrapped, "picture", None) if getattr(env.unwrapped, "observes", ()) == model.states else None
-    )
+    is_own = getattr(env.unwrapped, "state_names", ()) == model.signals.logged
+    picture = getattr(env.unwrapped, "picture", None) if is_own else None
     return Outcome(episode, dict(target), limits, not causes, summary, picture)
 
 

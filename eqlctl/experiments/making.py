@@ -7,7 +7,8 @@ from typing import Any
 
 import gymnasium as gym
 
-from eqlctl.data.description import describe
+from eqlctl.data.description import declared_limits, describe
+from eqlctl.data.signals import Signals
 from eqlctl.data.wrappers import step_of
 from eqlctl.errors import EqlctlError, listing
 from eqlctl.model.model import Model
@@ -35,9 +36,10 @@ def fitted_to(
     own = model.signals
     theirs = describe(
         env,
-        observes or own.observes or getattr(env.unwrapped, "observes", own.states),
+        observes or own.observes or getattr(env.unwrapped, "observes", own.logged),
         (),
         action_values or own.action_values or None,
+        order=1,
     )
     if not set(theirs.states) <= set(own.states) or len(theirs.inputs) != len(own.inputs):
         raise EqlctlError(
@@ -51,9 +53,20 @@ def fitted_to(
         (max(low, learned[name][0]), min(high, learned[name][1]))
         for name, (low, high) in zip(inputs, theirs.input_bounds)
     ]
-    if len(theirs.states) < len(own.states):  # the controller is then told what is observed
-        theirs = theirs.replace(states=own.states, observes=None, observation_space=())
-    signals = theirs.replace(inputs=inputs, angles=own.angles, input_bounds=bounds)
+    unseen = tuple(name for name in own.logged if name not in theirs.states)
+    states = {"states": theirs.states + unseen + own.hidden, "derived": unseen, "hidden": own.hidden}
+    signals = theirs.replace(inputs=inputs, angles=own.angles, input_bounds=bounds, **states)
     if dt is None and own.observation_space and getattr(env.unwrapped, "dt", None) is None:
         dt = model.dt
     return replace(model, signals=signals, dt=step_of(env, signals, dt))
+
+
+def in_users_names(env: gym.Env, signals: Signals, own: Mapping[str, Any], *, is_renamed: bool) -> dict[str, Any]:
+    """What an env says of its entries, under the user's names for them if `is_renamed`, or else where its own hold."""
+    labels = dict(zip(getattr(env.unwrapped, "observes", ()), signals.sensors.observes))
+    names = {name: labels.get(name, name) if is_renamed else name for name in own}
+    return {names[name]: value for name, value in own.items() if names[name] in signals.states}
+
+
+def env_limits(env: gym.Env, signals: Signals, *, is_renamed: bool) -> dict[str, Any]:
+    return in_users_names(env, signals, declared_limits(env.unwrapped), is_renamed=is_renamed)

@@ -8,7 +8,7 @@ from pathlib import Path
 from time import perf_counter
 from typing import Any
 
-from eqlctl.controllers.scales import Limits
+from eqlctl.data.limits import Limits
 from eqlctl.controllers.trust import objection
 from eqlctl.data.collection import collect
 from eqlctl.data.storage import save_trials
@@ -16,7 +16,7 @@ from eqlctl.data.trial import Trial
 from eqlctl.envs.plant import Plant
 from eqlctl.errors import EqlctlError, require_known
 from eqlctl.experiments.control import ANGLE_TOLERANCE, Outcome, control
-from eqlctl.experiments.making import make_env
+from eqlctl.experiments.making import env_limits, in_users_names, make_env
 from eqlctl.learn.identify import identify
 from eqlctl.learn.propose.methods import proposer_for
 from eqlctl.model.model import Model
@@ -38,6 +38,8 @@ class SwingUp:
     angles: Sequence[str] = ()
     dt: float | None = None
     action_values: Sequence[float] | None = None
+    order: int | None = None
+    hidden: int = 0
     target: Mapping[str, float] | None = None
     limits: Limits | None = None
 
@@ -74,25 +76,23 @@ def swing_up(job: SwingUp, out: Path | None = None) -> Result:
                 angles=job.angles,
                 dt=job.dt,
                 action_values=job.action_values,
+                order=job.order,
+                limits=job.limits,
             )
             if out:
                 save_trials(trials, out / "trials.npz")
         signals = trials[0].signals
-        # A rail's limits hold whatever the user calls its entries and whatever else they limit.
-        own: dict[str, Any] = dict(zip(getattr(plant, "observes", ()), signals.sensors.observes))
-        own = {name: label for name, label in own.items() if job.observes or name == label}
-        goal, rails = (
-            {own[name]: value for name, value in getattr(plant, part, {}).items() if own.get(name)}
+        goal = (
+            in_users_names(env, signals, plant.target, is_renamed=bool(job.observes))
             if isinstance(plant, Plant)
             else {}
-            for part in ("target", "limits")
         )
         target = job.target or goal or dict.fromkeys(signals.angles, 0.0)
         if not target:
             raise EqlctlError("the env has no angle to swing up; declare one with --angles, or give --target")
         require_known(target, signals.states, "state in target")
         with stage("identify", "Learning the equations", times):
-            model = identify(trials, method=proposer, seed=job.seed)
+            model = identify(trials, method=proposer, seed=job.seed, hidden=job.hidden)
             if out:
                 model.save(out / "model.json")
         if objection(model):
@@ -102,7 +102,7 @@ def swing_up(job: SwingUp, out: Path | None = None) -> Result:
                 model,
                 env,
                 target=target,
-                limits={**rails, **(job.limits or {})},
+                limits={**env_limits(env, signals, is_renamed=bool(job.observes)), **(job.limits or {})},
                 seconds=getattr(plant, "run_seconds", 10.0),
                 seed=job.seed + 1,
                 tolerances={name: ANGLE_TOLERANCE for name in target if name in signals.angles} or None,

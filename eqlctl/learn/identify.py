@@ -21,7 +21,12 @@ SEARCH_SHARE = 0.85  # of `max_seconds`; the rest is for the last fit and the ve
 
 
 def identify(
-    trials: Trial | Iterable[Trial], *, method: str | Proposer = "eql", seed: int = 0, max_seconds: float | None = None
+    trials: Trial | Iterable[Trial],
+    *,
+    method: str | Proposer = "eql",
+    seed: int = 0,
+    hidden: int = 0,
+    max_seconds: float | None = None,
 ) -> Model:
     """Learn the equations of motion behind `trials`. `model.record.verdict` says how far to trust them.
 

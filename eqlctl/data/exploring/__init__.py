@@ -1,0 +1,1 @@
+"""Choosing the inputs of a trial, with no model of the machine."""

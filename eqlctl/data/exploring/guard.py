@@ -1,0 +1,78 @@
+"""The readings that are watched during trials, and their limits."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from eqlctl.arrays import Array, wrap
+from eqlctl.data.signals import Signals
+from eqlctl.errors import EqlctlError
+
+
+class View(NamedTuple):
+    """One observation's states, and the limits on them."""
+
+    signals: Signals
+    limits: Mapping[str, tuple[float, float]]
+
+
+class Guard:
+    """Reads each state of the first view, the limited ones of any other, and limited rates that have no sensor.
+
+    Attributes:
+        low, high, is_angle: (readings,)
+        readings: (readings,) the last, with angles unwrapped.
+        middle, reach: (readings,) the centre of the limits, and their distance from it; infinite if there are none.
+            Beside an open side, the centre is halfway to the limit from where the first trial began.
+    """
+
+    def __init__(self, views: Sequence[View]) -> None:
+        rows, self._signals, first = [], [view.signals for view in views], 0
+        for signals, limits in views:
+            measured = signals.sensors.states
+            for place, name in enumerate(signals.states):
+                if name in limits or (not first and name in measured):
+                    ends = limits.get(name, (-np.inf, np.inf))
+                    rows.append(
+                        (name, first + place % len(measured), name not in measured, name in signals.angles, *ends)
+                    )
+            first += len(measured)
+        self._names, self._sources, self._is_rate, self.is_angle, self.low, self.high = map(np.array, zip(*rows))
+        self._wraps = np.concatenate([each.is_angle[: len(each.sensors.states)] for each in self._signals])
+        self.is_limited, self.middle = np.isfinite(self.low) | np.isfinite(self.high), np.zeros(0)
+
+    def begin(self, observations: Sequence[Any]) -> None:
+        self._states = self._read(observations)
+        readings = np.where(self._is_rate, 0.0, self._states[self._sources])
+        if not self.middle.size:
+            low, high = (np.where(np.isfinite(ends), ends, readings) for ends in (self.low, self.high))
+            self.middle, self.reach = (low + high) / 2, np.where(self.is_limited, (high - low) / 2, np.inf)
+        self.readings = np.where(self.is_angle, self.middle + wrap(readings - self.middle), readings)
+        self._require_within("starts at", "so no trial began; bring the machine within them first")
+
+    def update(self, observations: Sequence[Any], dt: float) -> None:
+        before, self._states = self._states, self._read(observations)
+        changes = np.where(self._wraps, wrap(self._states - before), self._states - before)[self._sources]
+        self.readings = np.where(self._is_rate, changes / dt, self.readings + changes)
+        self._require_within(
+            "reached",
+            "so the trials were stopped; start farther from the limit, narrow the input's limits, or give a stabiliser "
+            "as policy=",
+        )
+
+    @property
+    def usage(self) -> float:
+        """The largest share of the way from the middle to a limit."""
+        gaps = (self.readings - self.middle) / self.reach
+        return float(np.maximum(gaps * np.isfinite(self.high), -gaps * np.isfinite(self.low)).max(initial=0))
+
+    def _read(self, observations: Sequence[Any]) -> Array:
+        return np.concatenate([s.sensors.read(s.flatten(each)) for s, each in zip(self._signals, observations)])
+
+    def _require_within(self, verb: str, advice: str) -> None:
+        for at in np.flatnonzero((self.readings <= self.low) | (self.readings >= self.high)):
+            raise EqlctlError(
+                f"{self._names[at]} {verb} {self.readings[at]:.3g}, which is not within its limits "
+                f"({self.low[at]:.3g}, {self.high[at]:.3g}), {advice}"
+            )

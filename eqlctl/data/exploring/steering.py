@@ -1,0 +1,188 @@
+"""Exploring within limits: LQ feedback on a local model, plus as much of a dither as that model finds safe."""
+
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+
+from eqlctl.arrays import Array, wrap
+from eqlctl.data.exploring.excitation import ENDING, RAMP, Levels, Strength
+from eqlctl.data.exploring.guard import Guard
+from eqlctl.data.exploring.local_model import LAGS, History, LocalModel, local_model
+from eqlctl.data.signals import Signals
+from eqlctl.data.wrappers import Tap
+
+# Shares of the way from the middle to a limit:
+WANDER = 0.45  # that the references reach
+SAFE = 0.6  # that a prediction may reach
+CLOSE = 0.8  # at which the references return to the middle; the dither's strength keeps the peaks under it
+
+CROSSING_STRIDES = 6  # in which full input should carry the quickest limited state to its limit
+LEAST_STRIDES = 25  # that the history must hold before a stride grows
+CROSSINGS, DOUBLINGS = 4, (4, 6)  # the horizon, in crossings of the slowest limited state; and from 2⁴ to 2⁶ strides
+LOOK_AHEAD, LONGEST_HOLD, USUAL_MEMORY, VOTE_MEMORY = 32, 6, 30, 40  # strides
+DAMPING = 5.0  # strides: a state's speed costs as much as the distance that it covers in these
+EFFORT, FIRM_EFFORT = 0.1, 0.01  # the cost of a full input, where that of a state on its limit is 1
+SHARES = np.array([1, 0.6, 0.3, 0.1, 0, 0])  # of the dither, that are tried; the last is under the firm law
+AUTHORITY, URGENCY = 3.0, 6.0  # feedback may be this many dithers, plus this many half-ranges for each reach of drift
+PROBING, MOST_PROBING = 3.0, 0.4  # the same for the dither on an input whose effect has not yet shown
+TILT, THROUGH = 0.7, 0.3  # radians in which a slope holds; the share of a response that is left with the angle held
+
+
+class Steering:
+    """Every span is counted in strides, and the stride follows how soon the model says that a limit can be reached."""
+
+    def __init__(self, signals: Signals, guard: Guard, tap: Tap, rng: np.random.Generator, budget: int) -> None:
+        self._guard, self._tap, self._rng, self._budget = guard, tap, rng, budget
+        self._low, self._high = np.transpose(signals.input_bounds)
+        self._half, self._usual = (self._high - self._low) / 2 + 1e-300, signals.neutral
+        self._history = History(budget, len(guard.low), len(self._low))
+        self._strength, self._levels = Strength(budget, CLOSE), Levels(len(self._low), rng)
+        self._is_felt, self._pairs = np.zeros(len(self._low), dtype=bool), dict[int, int]()
+        self._votes = 1.0 * (guard.is_angle & ~guard.is_limited)
+        self._stride, self._doublings, self._is_adrift = 1, DOUBLINGS[0], True
+
+    def begin(self, steps: int) -> None:
+        guard = self._guard
+        self._steps, self._age, self._held, self._goal_left = steps, 0, 0, 0.0
+        self._start = self._reference = guard.readings
+        self._goal = guard.readings.clip(guard.middle - WANDER * guard.reach, guard.middle + WANDER * guard.reach)
+
+    def __call__(self, observation: Any, applied: Array) -> Array:
+        self._history.append(self._guard.readings, applied, self._age)
+        self._strength.update(self._guard.usage)
+        if not self._held:
+            with np.errstate(all="ignore"):
+                self._inputs = (self._usual + self._half * np.nan_to_num(self._decide())).clip(self._low, self._high)
+            self._usual = self._usual + (self._inputs - self._usual) / min(USUAL_MEMORY, self._history.count + LAGS)
+            self._held = self._stride
+        self._held, self._age = self._held - 1, self._age + 1
+        return self._inputs
+
+    def _decide(self) -> Array:
+        """The inputs, as shares of their half-range from the usual ones."""
+        guard, strength = self._guard, self._strength.value
+        low, high = (self._low - self._usual) / self._half, (self._high - self._usual) / self._half
+        drift = np.abs((guard.readings - self._start) / guard.reach).max()
+        probe = max(strength, min(PROBING * drift, MOST_PROBING))
+        size = probe if self._is_adrift else strength
+        hold = LONGEST_HOLD if self._is_adrift and self._is_felt.all() else max(1, round(LONGEST_HOLD * strength))
+        levels = self._levels(-1, 1, hold) * (not self._is_ending)
+        levels = np.sign(levels) if self._is_adrift else levels
+        steered = feedback = np.zeros(len(low))
+        with suppress(np.linalg.LinAlgError):
+            if model := self._model():
+                authority = AUTHORITY * strength + URGENCY * drift
+                steered, feedback = self._steer(model, size * levels, authority, low, high)
+        return np.where(self._is_felt, steered, feedback.clip(low + probe, high - probe) + probe * np.sign(levels))
+
+    @property
+    def _is_ending(self) -> bool:
+        return self._age > (1 - ENDING) * self._steps
+
+    def _model(self) -> LocalModel | None:
+        history, stride, dt = self._history, self._stride, self._tap.dt
+        if self._age > LAGS:
+            self._pairs = history.pairs(dt, self._guard.is_angle)
+        readings, inputs, ages = history.blocks(stride)
+        is_whole = ages > LAGS * (stride - 1)
+        model = local_model(
+            self._guard, readings, (inputs - self._usual) / self._half, is_whole, self._pairs, stride * dt
+        )
+        self._is_felt |= model.is_felt.any(axis=0) if model else False
+        return model
+
+    def _steer(
+        self, model: LocalModel, dither: Array, authority: float, low: Array, high: Array
+    ) -> tuple[Array, Array]:
+        """The safest inputs with the most dither, and the feedback alone."""
+        guard, count = self._guard, len(model.readings)
+        responses = (model.responses(2 ** DOUBLINGS[1]) / guard.reach)[:, guard.is_limited]
+        crossings = 1 + (responses >= np.minimum(1, (1 - 1 / np.e) * responses.max(axis=0))).argmax(axis=0)
+        self._is_adrift = not model.is_steerable[guard.is_limited].all()
+        self._pace(crossings)
+        self._wander(crossings)
+        is_tilt = self._tilts(model, responses[: 2 * crossings.max()])
+        # What spins freely is only a disturbance. Left in the model, a pole near its top would have to be balanced.
+        spins = np.flatnonzero(guard.is_angle & ~guard.is_limited & ~is_tilt).tolist()
+        model = model.holding(spins + [self._pairs[angle] for angle in spins if angle in self._pairs])
+
+        # Each row gives one kept reading from the model's state, as a share of its reach.
+        is_kept, reach = guard.is_limited | is_tilt, np.where(is_tilt, TILT, guard.reach)[:, None]
+        misses, usages = np.eye(count, len(model.state)), np.eye(count, len(model.state))
+        for rows, centre in ((misses, self._reference), (usages, guard.middle)):
+            rows[:, -1] = np.where(is_tilt, wrap(model.readings - self._start), model.readings - centre)
+        costs = np.vstack([misses / reach, DAMPING * np.eye(count, len(model.state), count) / reach])
+        soft, firm = (_gain(model, costs.T @ costs, effort, self._doublings) for effort in (EFFORT, FIRM_EFFORT))
+        sides = [
+            (usages / reach * sign)[is_kept & (is_tilt | np.isfinite(ends))]
+            for sign, ends in ((1, guard.high), (-1, guard.low))
+        ]
+        usages = np.vstack(sides)
+
+        states, peaks = np.tile(model.state, (len(SHARES), 1)), np.zeros(len(SHARES))
+        for ahead in range(min(2**self._doublings, LOOK_AHEAD)):
+            inputs = states @ (firm if ahead > max(1, self._levels.left.max()) else soft).T
+            inputs[-1] = firm @ states[-1]
+            if not ahead:
+                inputs /= np.maximum(1, np.abs(inputs).max(axis=1, keepdims=True) / authority)
+            inputs = (inputs.clip(low, high) + np.outer(SHARES, dither * (ahead <= self._levels.left))).clip(low, high)
+            states = states @ model.motion.T + inputs @ model.drive.T
+            if ahead:
+                peaks = np.fmax(peaks, (states @ usages.T).max(axis=1))
+            else:
+                first = inputs
+        return first[int(np.maximum(peaks, SAFE).argmin())], first[-2]
+
+    def _pace(self, crossings: Array) -> None:
+        """No horizon is longer than the history."""
+        rows, stride = self._history.count / self._stride, self._stride
+        self._doublings = int(np.clip(min(np.round(np.log2(CROSSINGS * crossings.max())), np.log2(rows)), *DOUBLINGS))
+        wanted, change = stride * crossings.min() / CROSSING_STRIDES, max(1, stride // 4)
+        if wanted > 1.5 * stride + 0.5 and self._history.count >= LEAST_STRIDES * (stride + change):
+            self._stride += change
+        elif wanted < 0.7 * stride:
+            self._stride = max(1, stride - change)
+
+    def _wander(self, crossings: Array) -> None:
+        """The machine first holds still. Then the slow states get random references, which the quick ones serve."""
+        guard, horizon, progress = self._guard, 2**self._doublings, self._history.count / (RAMP * self._budget)
+        self._goal_left -= 1
+        if self._goal_left <= 0 and progress > 1 / 2:
+            shares = (
+                WANDER
+                * min(1, progress)
+                * self._rng.uniform(-1, 1, len(crossings))
+                * (2 * crossings >= crossings.max())
+            )
+            self._goal, self._goal_left = guard.middle.copy(), horizon * self._rng.uniform(0.5, 1.5)
+            self._goal[guard.is_limited] += shares * guard.reach[guard.is_limited]
+        if self._is_ending or guard.usage > CLOSE:
+            self._goal = guard.middle
+        self._reference = self._reference + (self._goal - self._reference) * CROSSINGS / horizon
+
+    def _tilts(self, model: LocalModel, responses: Array) -> Array:
+        """A mask of the free angles through which a limited state is steered, as a quadrotor's place is by its tilt.
+
+        They are kept near their start, where the model's slope holds. Any other may spin.
+        """
+        guard = self._guard
+        for angle in np.flatnonzero(guard.is_angle & ~guard.is_limited).tolist():
+            direct = (model.holding([angle]).responses(len(responses)) / guard.reach)[:, guard.is_limited]
+            is_direct = model.is_felt.any(axis=1)[guard.is_limited] & (
+                direct.max(axis=0) > THROUGH * responses.max(axis=0)
+            )
+            is_needed = not is_direct.all()
+            self._votes[angle] += (is_needed - self._votes[angle]) / VOTE_MEMORY
+        return self._votes > 1 / 2
+
+
+def _gain(model: LocalModel, costs: Array, effort: float, doublings: int) -> Array:
+    """The first feedback of the LQ law over 2^doublings strides, by the doubling form of the Riccati recursion."""
+    motion, spread, value, size = model.motion, model.drive @ model.drive.T / effort, costs, len(costs)
+    for _ in range(doublings):
+        solved = np.linalg.solve(np.eye(size) + spread @ value, np.hstack([motion, spread]))
+        value, spread = value + motion.T @ value @ solved[:, :size], spread + motion @ solved[:, size:] @ motion.T
+        motion = motion @ solved[:, :size]
+    pull = model.drive.T @ value
+    return -np.nan_to_num(np.linalg.solve(effort * np.eye(len(pull)) + pull @ model.drive, pull @ model.motion))
