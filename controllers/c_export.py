@@ -17,6 +17,7 @@ from eqlctl.controllers.mpc import MPC
 from eqlctl.controllers.trust import require_trusted
 from eqlctl.errors import EqlctlError, require_known
 from eqlctl.files import PathLike, write_together
+from eqlctl.model.form import SIDES
 from eqlctl.model.model import Model
 
 _MODEL_HEADER = """\
@@ -31,6 +32,7 @@ extern "C" {
 #define ${NAME}_INPUTS $inputs
 #define ${NAME}_DT $dt /* seconds between steps */
 extern const char *const ${name}_names[]; /* the states, then the inputs */
+extern const double ${name}_lowest[], ${name}_highest[]; /* where each state stops; the rate holds between them */
 
 /* rate = f(x, u) */
 void ${name}_rate(const double *x, const double *u, double *rate);
@@ -42,6 +44,7 @@ $controller
 """
 _MODEL_SOURCE = """
 const char *const ${name}_names[] = {$names};
+const double ${name}_lowest[] = {$lowest}, ${name}_highest[] = {$highest};
 
 void ${name}_rate(const double *x, const double *u, double *rate) {
   const double *arguments[$rate_arguments] = {x, u};
@@ -110,6 +113,7 @@ def export_c(
         "dt": repr(model.dt),
     }
     fields["names"] = ", ".join(map(_literal, model.signals.variables))
+    fields |= {side: _numbers(ends).replace("inf", "INFINITY") for side, ends in zip(SIDES, model.bound_rows)}
     if isinstance(source, MPC):
         functions["step"], first = _control_step(source, f"{name}_control", start)
         fields |= {"memory": len(first), "first": _numbers(first), "observations": functions["step"].numel_in(1)}

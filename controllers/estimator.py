@@ -70,7 +70,10 @@ class _Filter:
     def __init__(self, model: Model, scales: Scales, sensors: Sensors) -> None:
         self.model, self.scales, self.sensors, self.memory = model, scales, sensors, Memory()
         self.count, self.dynamics = len(model.states), model.to_casadi()
-        self.pushed = [state for state in range(self.count) if state not in model.rates]
+        # An offset on a hidden lag could not be told from one on what that drives.
+        rates = [rate for rate, _ in model.rates.values()]
+        self.is_hidden = np.isin(model.states, model.hidden)
+        self.pushed = [s for s in range(self.count) if s not in model.rates and (s in rates or not self.is_hidden[s])]
         self.read = [model.states.index(name) for name in sensors.states]
         self.is_read = np.isin(range(self.count), self.read)
         self.is_lone = np.isin(
@@ -120,7 +123,7 @@ class _Filter:
         A state that no sensor reads has to be found first. If it is a rate, a wrong force shows in its position too,
         and by more than the position's own motion accounts for.
         """
-        weights = np.where(self.is_lone, watch.LONE_POSITION, 1.0)
+        weights = np.where(self.is_lone, watch.LONE_POSITION, 1.0) * ~self.is_hidden
         return weights * (calls > 0 if self.is_read.all() else ca.fmin(calls / watch.FINDING_STEPS, 1) ** 2)
 
     def _offsets(self, estimate: ca.SX) -> ca.SX:
@@ -129,11 +132,8 @@ class _Filter:
     def _ahead(self, estimate: ca.SX, inputs: ca.SX, share: float) -> ca.SX:
         model, offsets = self.model, self._offsets(estimate)
         stepping = self.scales.stepping(2 * model.dt) if model.stepping.rule == "rk4" else model.stepping
-        state = stepping.advance(
-            lambda x: self.dynamics(x, inputs) + offsets,
-            estimate[: self.count],
-            share * model.dt,
-            ca.DM(model.is_position),
+        state = model.casadi_step(
+            lambda x: self.dynamics(x, inputs) + offsets, estimate[: self.count], share * model.dt, stepping
         )
         return ca.vertcat(state, estimate[self.count :])
 

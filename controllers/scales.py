@@ -75,6 +75,9 @@ def scales_of(model: Model, limits: Limits, target: Mapping[str, float]) -> Scal
     roots = np.linalg.eigvals(by_state)
     swings = float(np.quantile(np.maximum(roots.real, np.abs(roots.imag)).max(axis=1), 0.8))
     push = np.median(np.abs(by_input) @ size[count:], axis=0)
+    for state in range(len(model.signals.logged), count):  # an input may act through a hidden lag
+        reach = min(size[state], push[state] / (np.median(np.abs(by_state[:, state, state])) + 1e-300))
+        push += reach * np.median(np.abs(by_state[:, :, state]), axis=0) * (push == 0) * (1 - model.is_position)
     paces = []
     for state in range(count):
         if state in model.rates:

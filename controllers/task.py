@@ -64,9 +64,7 @@ class Task:
         z, u, data = self.symbols
         share, reference, weights, offset = self.unpack(data)
         x, point = z[: self.states], ca.vertcat(z[: self.states], u)
-        after = stepping.advance(
-            lambda state: self.dynamics(state, u) + offset, x, share * self.seconds, ca.DM(model.is_position)
-        )
+        after = model.casadi_step(lambda state: self.dynamics(state, u) + offset, x, share * self.seconds, stepping)
         self.advance = ca.Function("advance", [z, u, data], [ca.vertcat(after, *(u[i] for i in self.remembered))])
 
         if cost is None:

@@ -60,9 +60,10 @@ class _Machines:
             state = np.asarray(
                 options["state"] if options and "state" in options else self._draw(rngs[row]), dtype=float
             )
-            if state.shape != self.states.shape[1:] or not np.isfinite(state).all():
-                raise EqlctlError(f"a start is one finite number for each of {listing(self.model.states)}")
-            self.states[row] = self._tidy(state)
+            logged = self._signals.logged
+            if state.shape not in (self.states.shape[1:], (len(logged),)) or not np.isfinite(state).all():
+                raise EqlctlError(f"a start is one finite number for each of {listing(logged)}")
+            self.states[row] = self._tidy(self.model.completed(state) if len(state) == len(logged) else state)
         self._steps[rows], self._sent[:, rows] = 0, np.clip(0, *self._input_bounds)
 
     def step(self, actions: Any, rows: Callable[[Array], Any]) -> tuple[Array, Array, Array, Array]:
@@ -96,7 +97,7 @@ class _Machines:
         if self._start:
             return self._start(rng)
         record = self.model.record
-        return rng.uniform(*np.transpose([record.ranges[name] if record else (-1, 1) for name in self.model.states]))
+        return rng.uniform(*np.transpose([record.ranges[name] if record else (-1, 1) for name in self._signals.logged]))
 
     def _tidy(self, states: Array) -> Array:
         """Angles wrapped, and other states clipped to the source env's bounds, as that env clips them."""

@@ -49,6 +49,7 @@ def fit(
     degrees: Degrees = None,
     method: options.Method = "eql",
     seed: options.Seed = 0,
+    hidden: options.Hidden = 0,
     max_seconds: Annotated[float | None, typer.Option(help="Give the best model found by about then.")] = None,
     report: Annotated[Path | None, typer.Option(help="The HTML report. [default: beside the model]")] = None,
 ) -> None:
@@ -62,7 +63,7 @@ def fit(
     trials = _read(
         data, time, time_unit, options.names(states), options.names(inputs), options.names(angles), order, degrees
     )
-    model = eqlctl.identify(trials, method=method, seed=seed, max_seconds=max_seconds)
+    model = eqlctl.identify(trials, method=method, seed=seed, hidden=hidden, max_seconds=max_seconds)
     print(model)
     model.save(out)
     write_report(report, model, trials)
@@ -84,11 +85,12 @@ def check(
     """Score a model's predictions on other data. Logs need the columns that the model names."""
     options.require_apart([report] if report else [], [model, *data])
     loaded = eqlctl.load(model)
-    if degrees is None and loaded.angles and set(loaded.angles) <= set(loaded.signals.logged_in_degrees):
+    angles = loaded.signals.without_hidden.angles
+    if degrees is None and angles and set(angles) <= set(loaded.signals.logged_in_degrees):
         degrees = True
     derived = loaded.signals.derived
-    states = [name for name in loaded.states if name not in derived]
-    trials = _read(data, time, time_unit, states, loaded.inputs, loaded.angles, 1 + bool(derived), degrees)
+    states = [name for name in loaded.signals.logged if name not in derived]
+    trials = _read(data, time, time_unit, states, loaded.inputs, angles, 1 + bool(derived), degrees)
     score = loaded.score(trials, horizon=horizon)
     print(
         *dict.fromkeys(note for trial in trials for note in trial.notes), f"Error {score.error:.3g}; {score}", sep="\n"

@@ -161,6 +161,10 @@ class Signals(Schema):
         return self.states[: len(self.states) - len(self.hidden)]
 
     @property
+    def without_hidden(self) -> Self:
+        return self.replace(states=self.logged, angles=[a for a in self.angles if a in self.logged], hidden=())
+
+    @property
     def neutral(self) -> Array:
         """(inputs,) the input nearest to zero."""
         return np.clip(0, *np.reshape(self.input_bounds, (-1, 2)).T)

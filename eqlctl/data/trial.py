@@ -105,3 +105,16 @@ def common_signals(trials: list[Trial]) -> Signals:
     bounds = np.array([np.reshape(trial.signals.input_bounds, (-1, 2)) for trial in trials])
     widest = zip(bounds[..., 0].min(axis=0).tolist(), bounds[..., 1].max(axis=0).tolist())
     return trials[0].signals.replace(input_bounds=tuple(widest))
+
+
+def matched(trials: list[Trial], signals: Signals) -> list[Trial]:
+    """With exactly these columns, matched by name."""
+    theirs = trials[0].signals
+    missing = [name for name in signals.states if name not in theirs.states]
+    missing += [name for name in signals.inputs if name not in theirs.inputs]
+    if missing:
+        raise EqlctlError(f"the trials lack {listing(missing)}; they have {listing(theirs.variables)}")
+    states, inputs = list(map(theirs.states.index, signals.states)), list(map(theirs.inputs.index, signals.inputs))
+    unread = [name for name in signals.logged if name not in signals.sensors.states]
+    signals = signals.replace(derived=unread or [name for name in theirs.derived if name in signals.states])
+    return [Trial(t.time, t.states[:, states], t.inputs[:, inputs], signals, t.notes) for t in trials]

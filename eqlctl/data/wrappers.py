@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import deepcopy
+from functools import wraps
 from types import TracebackType
 from typing import Any, Self
 
@@ -78,6 +79,7 @@ class Tap:
             require_stable(getattr(core, "data", None))
             return result
 
+        @wraps(reset)  # Gymnasium checks its signature
         def recorded_reset(*arguments: Any, **options: Any) -> Any:
             result = reset(*arguments, **options)
             self.innermost = deepcopy(result[0])

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from eqlctl.data.trial import Trial, as_trials
 from eqlctl.errors import require_positive, require_whole
 from eqlctl.learn.budget import Budget, log, one_quiet_thread
+from eqlctl.learn.judge.bounds import with_clips_as_bounds
 from eqlctl.learn.judge.record import learned_model, refitted_model
 from eqlctl.learn.judge.verdict import judge
 from eqlctl.learn.prepare.dataset import prepare
@@ -13,10 +14,12 @@ from eqlctl.learn.propose.methods import proposer_for
 from eqlctl.learn.propose.protocol import Proposer
 from eqlctl.learn.search.given import fit_given
 from eqlctl.learn.search.network import select_network
-from eqlctl.learn.search.selection import select
+from eqlctl.learn.search.selection import Selection, select
+from eqlctl.learn.search.unmeasured import extended
 from eqlctl.model.model import Model
 
 WORK, JUDGING_WORK = 2e10, 4e9  # together, about 40 s of one core
+LATE_SHARE = 0.85
 SEARCH_SHARE = 0.85  # of `max_seconds`; the rest is for the last fit and the verdict
 
 
@@ -36,18 +39,23 @@ def identify(
         max_seconds: return the best model found by about then. Without it the work is bounded, and the result
             does not depend on the clock.
     """
-    require_whole(0, seed=seed)
+    require_whole(0, seed=seed, hidden=hidden)
     trials, proposer, budget = as_trials(trials), proposer_for(method), _budget(max_seconds)
     with one_quiet_thread():
-        with budget.share(SEARCH_SHARE, "Searching for terms"):
+        with budget.share(SEARCH_SHARE / (1 + hidden / 2), "Searching for terms"):
             dataset = prepare(trials)
             if isinstance(proposer, Network):
                 selection = select_network(dataset, proposer, budget, seed)
             else:
                 selection = select(dataset, proposer, budget, seed)
+        budget.left += WORK * hidden / 2
+        with budget.share(LATE_SHARE):
+            chosen = selection.chosen if isinstance(proposer, Network) else extended(selection.chosen, hidden, budget)
+            selection = selection if chosen is selection.chosen else Selection(chosen, [], {}, selection.weak)
         log.info("Judging the result")
         budget.left = JUDGING_WORK
-        return learned_model(judge(selection.chosen, selection.others), selection, proposer.name)
+        model = learned_model(judge(selection.chosen, selection.others), selection, proposer.name)
+        return with_clips_as_bounds(model, trials, dataset.clips)
 
 
 def refit(model: Model, trials: Trial | Iterable[Trial], *, max_seconds: float | None = None) -> Model:

@@ -1,5 +1,6 @@
 """A whole model as text and as LaTeX."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Mapping
 
@@ -10,13 +11,19 @@ from eqlctl.model.printing import latex, latex_name, show, show_name
 from eqlctl.model.record import VERDICTS, Record
 
 Equations = Mapping[str, sympy.Expr]
+Bounds = Mapping[str, tuple[float, float]]
 
 
-def as_text(equations: Equations, mechanics: Mechanics | None, delay: float, record: Record | None) -> str:
+def as_text(
+    equations: Equations, mechanics: Mechanics | None, bounds: Bounds, delay: float, record: Record | None
+) -> str:
     rows = _rows(equations, mechanics, lambda name: f"{show_name(name)}'", show, "({})*{}")
     lines = [f"{left} = {right}" for left, right in rows]
     if mechanics:
         lines.insert(len(lines) - len(mechanics.joints), "M(q) q̈ = forces, row by row:")
+    for name, ends in bounds.items():
+        stops = (f"{side} {end:.6g}" for side, end in zip(("below", "above"), ends) if math.isfinite(end))
+        lines.append(f"{show_name(name)} never goes {' or '.join(stops)}.")
     if delay:
         lines.append(f"Inputs {'act' if delay > 0 else 'were logged'} {abs(delay):.3g} s late.")
     if record:
@@ -28,11 +35,15 @@ def as_text(equations: Equations, mechanics: Mechanics | None, delay: float, rec
     return "\n".join(lines)
 
 
-def as_latex(equations: Equations, mechanics: Mechanics | None) -> str:
+def as_latex(equations: Equations, mechanics: Mechanics | None, bounds: Bounds) -> str:
     rows = _rows(
         equations, mechanics, lambda name: rf"\frac{{d}}{{dt}} {latex_name(name)}", latex, r"\left({}\right) {}"
     )
-    body = " \\\\\n".join(f"{left} &= {right}" for left, right in rows)
+    lines = [f"{left} &= {right}" for left, right in rows]
+    for name, ends in bounds.items():
+        signs = zip((r"\ge", r"\le"), ends)
+        lines += [f"{latex_name(name)} &{sign} {latex(sympy.Float(end))}" for sign, end in signs if math.isfinite(end)]
+    body = " \\\\\n".join(lines)
     return f"\\begin{{aligned}}\n{body}\n\\end{{aligned}}"
 
 

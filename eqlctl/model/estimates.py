@@ -56,6 +56,10 @@ class Estimates(Schema):
             matrix[k, k + 1 - len(row) : k + 1] = matrix[k + 1 - len(row) : k + 1, k] = row
         return matrix
 
+    def with_exact(self, name: str, value: float) -> Self:
+        """With one more parameter, which was read off and not fitted."""
+        return self.replace(values=self.values | {name: value}, covariance=(*(self.covariance or ()), (0.0,)))
+
     def changed(self, values: Mapping[str, float]) -> Self:
         require_known(values, self.values, "parameter")
         for name, value in values.items():

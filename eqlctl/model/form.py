@@ -12,6 +12,7 @@ from eqlctl.model.operators import CALLS
 from eqlctl.model.trees import from_trees, require_size, to_tree
 from eqlctl.schema import Schema
 
+SIDES = ("lowest", "highest")
 MOST_WORDS = 8  # of a term, in a parameter's name
 
 
@@ -29,10 +30,12 @@ class Form(Schema):
 
     Attributes:
         equations: the rate of each state that is not part of a joint.
+        bounds: for each state that has any, the parameters at which it stops below and above.
     """
 
     equations: dict[str, Any]
     mechanics: MechanicsTrees | None = None
+    bounds: dict[str, tuple[str | None, str | None]] = {}
 
     @classmethod
     def of(cls, equations: Mapping[str, sympy.Expr], mechanics: Mechanics | None = None) -> "Form":
@@ -44,15 +47,23 @@ class Form(Schema):
         """With `change(tree, place)` in place of each tree. Both halves of the mass matrix share their places."""
         equations = {name: change(tree, name) for name, tree in self.equations.items()}
         if not (old := self.mechanics):
-            return Form(equations=equations)
+            return self.replace(equations=equations)
         mass = [
             [change(tree, f"M{min(i, j)}{max(i, j)}") for j, tree in enumerate(row, 1)]
             for i, row in enumerate(old.mass, 1)
         ]
         forces = [change(tree, f"Q{joint}") for joint, tree in enumerate(old.forces, 1)]
-        return Form(
+        return self.replace(
             equations=equations, mechanics=old.replace(mass=mass, potential=change(old.potential, "V"), forces=forces)
         )
+
+    def bounded(self, state: str, side: int, taken: Collection[str]) -> tuple["Form", str]:
+        """With a bound below (side 0) or above (1), and the name of its parameter, which is none of those taken."""
+        name, ends = re.sub(r"\W+", "_", f"{state}__{SIDES[side]}"), list(self.bounds.get(state, (None, None)))
+        while name in taken:
+            name += "_"
+        ends[side] = name
+        return self.replace(bounds=self.bounds | {state: tuple(ends)}), name
 
     def require_size(self) -> None:
         trees: list[Any] = []

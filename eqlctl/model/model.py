@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain
 from typing import Any
 
 import casadi as ca
@@ -12,13 +13,14 @@ from numpy.typing import ArrayLike
 
 from eqlctl.arrays import Array
 from eqlctl.data.signals import Signals, as_names
-from eqlctl.data.trial import MAX_DELAY_STEPS, Trial, as_trials, may_be_smooth
-from eqlctl.errors import EqlctlError, listing, require_positive
+from eqlctl.data.trial import MAX_DELAY_STEPS, Trial, as_trials, matched, may_be_smooth
+from eqlctl.errors import EqlctlError, listing, require_known, require_positive
 from eqlctl.files import PathLike
 from eqlctl.model import display
 from eqlctl.model.document import SavedModel, reading
 from eqlctl.model.estimates import Estimates
 from eqlctl.model.form import Form
+from eqlctl.model.hidden import filtered, steadiest
 from eqlctl.model.mechanics import Mechanics
 from eqlctl.model.operators import Program, operations
 from eqlctl.model.parsing import as_expression
@@ -68,6 +70,10 @@ class Model:
         equations |= mechanics.equations if mechanics else {}
         object.__setattr__(self, "equations", {name: equations[name] for name in self.states})
         object.__setattr__(self, "mechanics", mechanics)
+        require_known(self.form.bounds, [name for name in self.states if name not in self.angles], "bounded state")
+        require_known(filter(None, chain(*self.form.bounds.values())), self.estimates.values, "parameter")
+        if crossed := [name for name, (low, high) in self.bounds.items() if not low < high]:
+            raise EqlctlError(f"the bounds of {listing(crossed)} leave no room")
 
     @classmethod
     def from_equations(
@@ -137,6 +143,29 @@ class Model:
     def angles(self) -> tuple[str, ...]:
         return self.signals.angles
 
+    @property
+    def hidden(self) -> tuple[str, ...]:
+        """The last of `states`, which nothing measures."""
+        return self.signals.hidden
+
+    @cached_property
+    def bounds(self) -> dict[str, tuple[float, float]]:
+        """State → (low, high) at which it stops, as a tank that overflows does. `equations` hold between them."""
+        return {
+            state: (self.parameters[low] if low else -np.inf, self.parameters[high] if high else np.inf)
+            for state, (low, high) in self.form.bounds.items()
+        }
+
+    @cached_property
+    def bound_rows(self) -> Array:
+        """(2, states): the same, infinite where there are none."""
+        return np.transpose([self.bounds.get(name, (-np.inf, np.inf)) for name in self.states])
+
+    def casadi_step(self, rate: Any, x: Any, seconds: Any, stepping: Stepping) -> Any:
+        """`step` on CasADi symbols, for any `rate` of the states and any step rule."""
+        bounds = (*map(ca.DM, self.bound_rows), operations("casadi")["clip"]) if self.bounds else None
+        return stepping.advance(rate, x, seconds, ca.DM(self.is_position), bounds)
+
     @cached_property
     def rates(self) -> dict[int, tuple[int, float]]:
         """For each position, a state whose equation is `gain * other state`: column → (other column, gain)."""
@@ -193,6 +222,7 @@ class Model:
     def simulate(self, x0: ArrayLike, inputs: ArrayLike | None = None, *, seconds: float | None = None) -> Array:
         """States (steps + 1, states) from x0 under inputs (steps, inputs), or for `seconds` with zero input.
 
+        If x0 lacks the hidden states, they start where the machine is nearest to rest under some input.
         Inputs act `delay` late. Raises `EqlctlError` as soon as the states diverge.
         """
         if (inputs is None) == (seconds is None):
@@ -202,7 +232,10 @@ class Model:
             inputs = np.zeros((max(1, round(seconds / self.dt)), len(self.inputs)))
         held = np.asarray(inputs, dtype=float)
         held = held[:, None] if held.ndim == 1 and len(self.inputs) == 1 else held
-        start, held = self._checked(x0, held)
+        start = np.atleast_1d(np.asarray(x0, dtype=float))
+        start, held = self._checked(
+            self.completed(start) if start.shape == (len(self.signals.logged),) else start, held
+        )
         if start.ndim != 1 or held.ndim != 2:
             raise EqlctlError("simulate takes one start (states,) and inputs (steps, inputs)")
         path = np.tile(start, (len(held) + 1, 1))
@@ -212,6 +245,14 @@ class Model:
             if not np.abs(path[index + 1]).max() < DIVERGED * max(1.0, np.abs(start).max()):
                 raise EqlctlError(f"the simulation diverged near t = {time[index]:.3g} s")
         return path
+
+    def completed(self, logged: Array) -> Array:
+        """(logged states,) → (states,), with the hidden ones where the machine is nearest to rest under some input."""
+        if not self.hidden:
+            return logged
+        bounds, count = np.vstack([self.bound_rows.T, np.reshape(self.signals.input_bounds, (-1, 2))]), len(self.states)
+        found = steadiest(lambda point: self._derivative(point[:count], point[count:]), logged, self._ranges, bounds)
+        return np.append(logged, found)
 
     def score(self, trials: Trial | Sequence[Trial], *, horizon: float | None = None) -> Score:
         """Prediction error `horizon` seconds ahead; by default as far as the model's own held-out score."""
@@ -238,13 +279,15 @@ class Model:
 
     def to_latex(self) -> str:
         """The equations as one `aligned` block, for use inside mathematics."""
-        return display.as_latex(self.equations, self.mechanics)
+        return display.as_latex(self.equations, self.mechanics, self.bounds)
 
     def to_torch(self) -> Any:
         """A differentiable `torch.nn.Module`: calling it gives the rates, and `.step(x, u)` the next states."""
         from eqlctl.model.export.torch_module import Dynamics
 
-        return Dynamics(self.program, self.stepping, self.dt, self.is_position)
+        return Dynamics(
+            self.program, self.stepping, self.dt, self.is_position, self.bound_rows if self.bounds else None
+        )
 
     def _repr_latex_(self) -> str:
         return f"$${self.to_latex()}$$"
@@ -254,7 +297,7 @@ class Model:
         SavedModel(**{name: getattr(self, name) for name in SavedModel.model_fields}).write(path)
 
     def __repr__(self) -> str:
-        return display.as_text(self.equations, self.mechanics, self.delay, self.record)
+        return display.as_text(self.equations, self.mechanics, self.bounds, self.delay, self.record)
 
     def _require_mechanics(self) -> Mechanics:
         if self.mechanics is None:
@@ -278,19 +321,46 @@ class Model:
 
     def _step(self, x: Array, u: Array, seconds: Any) -> Array:
         with np.errstate(all="ignore"):
-            return self.stepping.advance(lambda state: self._derivative(state, u), x, seconds, self.is_position)
+            return self.stepping.advance(
+                lambda state: self._derivative(state, u),
+                x,
+                seconds,
+                self.is_position,
+                (*self.bound_rows, np.clip) if self.bounds else None,
+            )
+
+    @cached_property
+    def _ranges(self) -> Array:
+        """(variables, 2)"""
+        return np.array(
+            [self.record.ranges.get(name, (-1, 1)) if self.record else (-1, 1) for name in self.signals.variables]
+        )
 
     def in_my_order(self, trials: Trial | Iterable[Trial]) -> list[Trial]:
-        """The trials with exactly this model's columns, matched by name."""
+        """The trials with exactly this model's columns, matched by name. Hidden states are estimated from the past."""
         trials = as_trials(trials)
-        theirs = trials[0].signals
-        missing = [name for name in self.states if name not in theirs.states]
-        missing += [name for name in self.inputs if name not in theirs.inputs]
-        if missing:
-            raise EqlctlError(f"the trials lack {listing(missing)}; they have {listing(theirs.variables)}")
-        states, inputs = list(map(theirs.states.index, self.states)), list(map(theirs.inputs.index, self.inputs))
-        signals = self.signals.replace(derived=[name for name in theirs.derived if name in self.states])
-        return [Trial(t.time, t.states[:, states], t.inputs[:, inputs], signals, t.notes) for t in trials]
+        runs = matched(
+            trials, self.signals if self.hidden and trials[0].signals.hidden else self.signals.without_hidden
+        )
+        if runs[0].signals.hidden == self.hidden:
+            return runs
+        signals, count = self.signals.replace(derived=runs[0].signals.derived), len(self.signals.logged)
+        x, u, seconds = ca.SX.sym("x", len(self.states)), ca.SX.sym("u", len(self.inputs)), ca.SX.sym("seconds")
+        dynamics = self.to_casadi()
+        step = ca.Function(
+            "step", [x, u, seconds], [self.casadi_step(lambda z: dynamics(z, u), x, seconds, self.stepping)]
+        )
+        estimates = filtered(
+            step,
+            [replace(run, inputs=run.acting_inputs(self.delay)) for run in runs],
+            np.array([self.completed(run.states[0]) for run in runs]),
+            ~np.isin(signals.logged, signals.derived),
+            np.ptp(self._ranges[: len(self.states)], axis=1) / 2,
+        )
+        return [
+            replace(run, states=np.hstack([run.states, each[:, count:]]), signals=signals)
+            for run, each in zip(runs, estimates)
+        ]
 
 
 def load(path: PathLike) -> Model:

@@ -110,7 +110,7 @@ def score_predictions(
         sound = np.isfinite(guess).all(axis=1, keepdims=True)
         miss = np.where(sound, guess, 0.0) - states[last]
         miss = np.where(sound, np.abs(np.where(signals.is_angle, wrap(miss), miss)), np.inf)
-        return dict(zip(signals.states, np.median(miss, axis=0).tolist()))
+        return dict(zip(signals.logged, np.median(miss, axis=0).tolist()))
 
     # Where coasting is exact, an error still has to be measured against something.
     floors = (1e-3 * states.std(axis=0) + 1e-6 * np.abs(states).max(axis=0) + 1e-12).tolist()

@@ -25,6 +25,11 @@ def semi_implicit(rate: Any, state: Any, h: Any, is_position: Any) -> Any:
     return state + h * rate(state) * is_position
 
 
+def within(rate: Any, start: Any, h: Any, low: Any, high: Any, clip: Any) -> Any:
+    """The rate, cut to what a step of h from the start may do within the bounds."""
+    return lambda state: clip(rate(state), (low - start) / h, (high - start) / h)
+
+
 RULES = {"rk4": rk4, "euler": euler, "semi-implicit": semi_implicit}
 
 
@@ -38,8 +43,12 @@ class Stepping(Schema):
     rule: Literal["rk4", "euler", "semi-implicit"] = "rk4"
     substeps: int = Field(default=1, ge=1, le=MAX_SUBSTEPS)
 
-    def advance(self, rate: Any, state: Any, seconds: Any, is_position: Any) -> Any:
-        """The state after `seconds`, for NumPy, CasADi or torch values. `is_position` is a 0/1 mask."""
+    def advance(self, rate: Any, state: Any, seconds: Any, is_position: Any, bounds: Any = None) -> Any:
+        """The state after `seconds`, for NumPy, CasADi or torch values.
+
+        `is_position` is a 0/1 mask. `bounds` is the lowest state, the highest, and the backend's `clip`.
+        """
+        h = seconds / self.substeps
         for _ in range(self.substeps):
-            state = RULES[self.rule](rate, state, seconds / self.substeps, is_position)
+            state = RULES[self.rule](within(rate, state, h, *bounds) if bounds else rate, state, h, is_position)
         return state

@@ -1,19 +1,21 @@
 """How the sums of a formula give its outputs, and how a term in one of them would change those."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from eqlctl.arrays import Array
-from eqlctl.learn.expression.terms import Monomial, Slot
+from eqlctl.learn.expression.terms import Monomial, Slot, Sums
 from eqlctl.learn.expression.values import Values
+from eqlctl.model.form import SIDES
 from eqlctl.model.mechanics import MAX_JOINTS, eliminate
 from eqlctl.model.operators import Program
 
 POTENTIAL = Slot("potential", 0)
+MECHANICAL_ROLES = ("mass", "potential", "force")
 
 
 def mass(row: int, column: int) -> Slot:
@@ -27,6 +29,14 @@ class Form(ABC):
 
     @abstractmethod
     def outputs(self, values: Values) -> list[Any]: ...
+
+    def bounds(self, sums: Sums) -> dict[tuple[int, int], Slot]:
+        """(state, side) → the slot whose constant it stops at; side 0 is below."""
+        return {(slot.key, SIDES.index(slot.role)): slot for slot in sums if slot.role in SIDES}
+
+    def moved(self, column: Callable[[int], int]) -> "Form":
+        """For states that have changed their columns."""
+        return self
 
     def divisors(self, values: Values) -> list[Any]:
         """What must stay positive."""
@@ -73,6 +83,7 @@ class Lagrangian(Form):
     """Row k reads  d/dt (M q̇)ₖ - ½ q̇ᵀ (∂M/∂qₖ) q̇ + ∂V/∂qₖ - Qₖ = 0,  which is linear in every slot.
 
     `joints` holds (position, rate) columns. The slots are `mass(i, j)`, POTENTIAL and Slot("force", rate).
+    After the joints' accelerations comes the sum in each Slot("numerator", state), the rate of a state that is no joint's.
     """
 
     joints: tuple[tuple[int, int], ...]
@@ -80,20 +91,27 @@ class Lagrangian(Form):
     def outputs(self, values: Values) -> list[Any]:
         drives = [0] * len(self.joints)
         for slot, polynomial in values.sums.items():
-            if polynomial and slot.role != "argument":
+            if polynomial and slot.role in MECHANICAL_ROLES:
                 slopes = [values.total_slope(slot, position) for position, _ in self.joints if slot.role != "force"]
                 rows = self._imbalance(values, slot, values.total(slot), slopes, [0] * len(drives))
                 drives = [drive - row for drive, row in zip(drives, rows)]
-        return eliminate(self._masses(values), drives)[0]
+        return eliminate(self._masses(values), drives)[0] + [values.total(slot) for slot in _numerators(values)]
+
+    def moved(self, column: Callable[[int], int]) -> "Lagrangian":
+        return Lagrangian(tuple((column(position), column(rate)) for position, rate in self.joints))
 
     def divisors(self, values: Values) -> list[Any]:
         return eliminate(self._masses(values), [0.0] * len(self.joints))[1]
 
     def effects(self, values: Values, slot: Slot, monomials: Sequence[Monomial], outputs: Array) -> Array | None:
-        if slot.role == "argument":
+        if slot.role == "numerator":
+            own = np.eye(len(outputs))[len(self.joints) + _numerators(values).index(slot)]
+            return values.stacked(monomials)[:, None] * own[:, None]
+        if slot.role not in MECHANICAL_ROLES:
             return None
         rows = -self.imbalances(values, slot, monomials, outputs)
-        return np.stack(eliminate(self._masses(values), list(rows.transpose(1, 0, 2)))[0], axis=1)
+        changes = eliminate(self._masses(values), list(rows.transpose(1, 0, 2)))[0]
+        return np.stack(changes + [0 * changes[0]] * (len(outputs) - len(changes)), axis=1)
 
     def imbalances(self, values: Values, slot: Slot, monomials: Sequence[Monomial], accelerations: Array) -> Array:
         """(monomials, joints, n): what each adds to the rows at these accelerations."""
@@ -128,12 +146,20 @@ class Given(Form):
     """Output k is that of `program` on the variables and each Slot("parameter", ·), plus Slot("numerator", k)."""
 
     program: Program
+    stops: tuple[tuple[tuple[int, int], Slot], ...] = ()  # the parameters that are bounds
     has_given_terms = True
+
+    def bounds(self, sums: Sums) -> dict[tuple[int, int], Slot]:
+        return dict(self.stops)
 
     def outputs(self, values: Values) -> list[Any]:
         parameters = [values.total(slot) for slot in values.sums if slot.role == "parameter"]
         rates = self.program.run(values.table, [*values.variables, *parameters])
-        return [rates[slot.key] + values.total(slot) for slot in values.sums if slot.role == "numerator"]
+        return [rates[slot.key] + values.total(slot) for slot in _numerators(values)]
 
     def seeds(self, values: Values, outputs: Array) -> dict[Slot, Array]:
-        return dict(zip((slot for slot in values.sums if slot.role == "numerator"), np.eye(len(outputs))[..., None]))
+        return dict(zip(_numerators(values), np.eye(len(outputs))[..., None]))
+
+
+def _numerators(values: Values) -> list[Slot]:
+    return [slot for slot in values.sums if slot.role == "numerator"]

@@ -5,13 +5,14 @@ every slot.
 """
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 from eqlctl.learn.expression.forms import QUOTIENT, Form
 from eqlctl.learn.expression.terms import (
+    OUTPUT_ROLES,
     Factor,
     Monomial,
     Polynomial,
@@ -64,6 +65,10 @@ class Formula:
         """The terms whose constants are fitted, in the order of every Jacobian's columns."""
         slots = self.outer_slots + [argument(unit) for unit in self.live_units]
         return [(slot, m) for slot in slots for m in self.sums[slot] if (slot, m) not in self.fixed]
+
+    @cached_property
+    def bounds(self) -> dict[tuple[int, int], Slot]:
+        return self.form.bounds(self.sums)
 
     @property
     def library_factors(self) -> list[Factor]:
@@ -137,6 +142,22 @@ class Formula:
             frozenset((slots[slot], rename(m)) for slot, m in self.fixed),
             {new if key == unit else key: origin for key, origin in self.origins.items()},
             self.form,
+        )
+
+    def moved(self, column: Callable[[int], int]) -> "Formula":
+        """For variables that have changed their columns. A unit's key moves as a column of that number would."""
+
+        def slot_of(slot: Slot) -> Slot:
+            return slot._replace(key=column(slot.key)) if slot.role in ("argument", *OUTPUT_ROLES) else slot
+
+        def product(monomial: Monomial) -> Monomial:
+            return times(tuple(f if f.kind == "shape" else f._replace(key=column(f.key)) for f in monomial))
+
+        return Formula(
+            {slot_of(slot): {product(m): c for m, c in terms.items()} for slot, terms in self.sums.items()},
+            frozenset((slot_of(slot), product(m)) for slot, m in self.fixed),
+            {column(unit): origin for unit, origin in self.origins.items()},
+            self.form.moved(column),
         )
 
     def rebased(self, unit: int, onto: int, sign: float, shift: float) -> "Formula":

@@ -6,6 +6,7 @@ from math import comb
 from typing import NamedTuple
 
 from eqlctl.model.factors import KINDS
+from eqlctl.model.form import SIDES
 
 
 class Factor(NamedTuple):
@@ -28,6 +29,8 @@ class Slot(NamedTuple):
     role: str
     key: int
 
+
+OUTPUT_ROLES = ("numerator", "denominator", "force", *SIDES)  # whose key is a state
 
 Monomial = tuple[Factor, ...]
 Polynomial = dict[Monomial, float]

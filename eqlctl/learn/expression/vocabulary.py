@@ -1,6 +1,6 @@
 """Which factors a search may use, and in which products."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import pairwise
 
 from eqlctl.learn.expression.formula import LIBRARY, Formula
@@ -16,6 +16,7 @@ from eqlctl.learn.expression.terms import (
     variables_behind,
 )
 from eqlctl.model.factors import FAMILIES, KINDS
+from eqlctl.model.form import SIDES
 
 MOST_LONE = 2  # in a term
 
@@ -46,6 +47,21 @@ class Vocabulary:
         self.nests = True
         self.wrapped: set[int] = set()
         self.sources: dict[Term | str, str] = {}
+
+    def widened(self, column: Callable[[int], int]) -> "Vocabulary":
+        """For one more column, and with the others moved."""
+        found = Vocabulary(self.width + 1, map(column, self.plain), map(column, self.angles))
+        found.blank, found.nests, found.wrapped = self.blank.moved(column), self.nests, set(map(column, self.wrapped))
+        found.families = {column(unit): family for unit, family in self.families.items()}
+        found.sharpest = {column(unit): most for unit, most in self.sharpest.items()}
+        for key, source in self.sources.items():
+            terms = [key] if isinstance(key, str) else Formula({key[0]: {key[1]: 1.0}}).moved(column).sums.items()
+            found.sources |= {each if isinstance(each, str) else (each[0], *each[1]): source for each in terms}
+        return found
+
+    def add_plain(self, column: int) -> None:
+        self.plain.append(column)
+        self.factors.append(variable(column))
 
     def new_unit(self, family: str = "sinusoid") -> int:
         self.families[unit := self.width + len(self.families)] = family
@@ -91,6 +107,8 @@ class Vocabulary:
 
     def allows(self, slot: Slot, monomial: Monomial) -> bool:
         """An angle's sin² is always written as 1 - cos², and its sin and cos are never inside a unit."""
+        if slot.role in SIDES:
+            return False
         if slot.role == "argument" and any(unit < self.width or not self.nests for unit in units_in([monomial])):
             return False
         lone = [f.kind for f in monomial if f.is_of_unit and KINDS[f.kind].is_lone]

@@ -11,7 +11,7 @@ from eqlctl.learn.budget import Budget
 from eqlctl.learn.expression import Columns, Formula, Monomial, Slot
 from eqlctl.learn.expression.prior import Prior
 from eqlctl.learn.expression.values import NUDGE
-from eqlctl.learn.fit.problem import ROUNDING, Attempt, Linear
+from eqlctl.learn.fit.problem import ROUNDING, Attempt, Fit, Linear, measure
 from eqlctl.learn.fit.simulation import Segments
 from eqlctl.learn.fit.weak import LEAST_SCALE
 from eqlctl.learn.prepare.dataset import Dataset
@@ -26,6 +26,7 @@ OVERLAP = 15  # predictions that share a step
 RESOLUTION = 8.0  # a simulation from a fitted start follows a switch between the samples
 GROSS = 7.0  # times the typical miss: beyond normal noise, however long the log
 SURCHARGE = 2.5  # χ²: at full evidence, every wrong term has a fair chance to look right
+START_STEPS = 3
 STABLE_RATE = 2.0  # times a substep: Runge–Kutta is stable up to 2.8
 
 
@@ -124,6 +125,15 @@ class ShootingProblem:
         return ShootingAttempt(self, formula, path, means, lost, miss)
 
 
+def with_starts_fitted(problem: ShootingProblem, formula: Formula, near: Fit | None = None) -> Fit | None:
+    """The constants stay as they are."""
+    fit = measure(problem, problem.attempt(formula, near.attempt if near else None))
+    for _ in range(START_STEPS):
+        moved = fit and fit.moved(np.zeros(len(formula.terms)), 1.0)
+        fit = moved if fit and moved and moved.loss < fit.loss else fit
+    return fit
+
+
 @dataclass
 class ShootingAttempt:
     """Attributes:
@@ -165,6 +175,13 @@ class ShootingAttempt:
             self.formula, np.concatenate([states, segments.inputs], axis=2).reshape(count * length, -1).T.copy()
         )
         by_state, by_rates = np.split(self._transitions(columns).reshape(count, length, size, -1), [size], axis=3)
+        # A state that ends a substep on its bound has forgotten all else.
+        by_bounds = np.zeros((count, length, size, len(self.formula.terms) * bool(self.formula.bounds)))
+        for (state, side), slot in self.formula.bounds.items():
+            beyond = (self.path[:, 1:, state] - self.formula.sums[slot][()]) * (2 * side - 1)
+            is_held = (beyond > -ROUNDING * problem.dataset.data.spread[state]) & (segments.seconds > 0)
+            by_state[is_held, state] = by_rates[is_held, state] = 0
+            by_bounds[is_held, state] = [term[0] == slot for term in self.formula.terms]
         scale = np.zeros_like(self.miss)
         scale[problem.counted], scale[self.lost] = weights.T, 0
         work = length * count * size * (size + 10)
@@ -187,6 +204,7 @@ class ShootingAttempt:
             return propagate(by_rates @ np.ascontiguousarray(effects.T).reshape(count, length, *effects.shape[1::-1]))
 
         residual, jacobian = (self.miss * scale).reshape(count, -1, 1), np.nan_to_num(pushed(columns.jacobian()))
+        jacobian += propagate(by_bounds) if by_bounds.size else 0
         free = problem.dataset.data.moving if problem.free_starts else []
         by_start = np.nan_to_num(propagate(np.zeros_like(by_state), np.eye(size))[..., free], posinf=0, neginf=0)
         norms = np.linalg.norm(by_start, axis=1, keepdims=True) + 1e-150

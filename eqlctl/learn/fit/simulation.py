@@ -100,6 +100,10 @@ def _rollout(structure: _Structure, motion: Motion, states: int, inputs: int, co
     )
     is_position = ca.DM([float(row in motion.positions) for row in range(joined.numel())])
     start, rule = ca.vertcat(x, u - slope * seconds / 2, 0 * x), motion.stepping.replace(substeps=1)
-    after = rule.advance(lambda state: rate(state, slope, seconds, constants), start, 1.0, is_position)
+    ends = [ca.SX(ca.DM.ones(joined.numel()) * end) for end in (-np.inf, np.inf)]
+    for (state, side), slot in formula.bounds.items():
+        ends[side][state] = formula.sums[slot][()]
+    bounds = (*ends, operations("casadi")["clip"]) if formula.bounds else None
+    after = rule.advance(lambda state: rate(state, slope, seconds, constants), start, 1.0, is_position, bounds)
     step = dense_function("step", [x, ca.vertcat(u, slope, seconds, constants)], [after[:states], after[-states:]])
     return step.mapaccum(length).map(count)

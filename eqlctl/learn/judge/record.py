@@ -13,6 +13,7 @@ from eqlctl.learn.judge.verdict import Judgement, periodic_angles
 from eqlctl.learn.judge.writing import constants_of, factor_origins, form_of, front_of
 from eqlctl.learn.prepare.bounds import believed_bounds
 from eqlctl.learn.prepare.transitions import Transitions
+from eqlctl.learn.prepare.widening import estimated
 from eqlctl.learn.search.selection import Selection
 from eqlctl.model.estimates import Estimates
 from eqlctl.model.form import Form
@@ -100,7 +101,9 @@ def _model(
     )
     record = Record(
         verdict=judgement.verdict,
-        held_out=unseeing.score(data.trials(dataset.held_out), horizon=dataset.horizon * data.dt),
+        held_out=unseeing.score(
+            estimated(dataset, unseeing).data.trials(dataset.held_out), horizon=dataset.horizon * data.dt
+        ),
         ranges=judgement.ranges,
         start=dict(zip(data.signals.states, data.states[0].tolist())),
         constants=tuple(
@@ -136,6 +139,7 @@ def _notes(judgement: Judgement) -> list[str]:
         notes.append(
             f"{name} stands in the equations itself, as on a spring, so the model does not treat it as periodic."
         )
+    notes += [f"{name} is hidden: no sensor reads it, so its scale is a choice." for name in data.signals.hidden]
     if data.delay > 0:
         notes.append(
             f"The fit begins {data.delay:.3g} s into each trial, since the inputs that act earlier are not logged."

@@ -10,10 +10,12 @@ import numpy as np
 from eqlctl.arrays import Array, wrap
 from eqlctl.learn.expression import Columns
 from eqlctl.learn.expression.terms import variables_behind
-from eqlctl.learn.fit.problem import ROUNDING, Fit, fit_constants, measure
+from eqlctl.learn.fit.problem import ROUNDING, Fit, fit_constants
+from eqlctl.learn.fit.shooting import with_starts_fitted
 from eqlctl.learn.fit.whiteness import gross_misses, is_explained
 from eqlctl.learn.judge.rivals import EXACT, Rivals
 from eqlctl.learn.prepare.excitation import unseen_levels
+from eqlctl.learn.prepare.lags import likeliest_lags
 from eqlctl.learn.search.approximation import PRECISION
 from eqlctl.learn.search.calibration import refined, weighed
 from eqlctl.learn.search.descent import settled
@@ -27,7 +29,7 @@ MOST_MISSED = 0.02  # of the steps, left out for their residual alone
 POOR, WORSE = 0.7, 2.0  # of the better trivial predictor's error on average, and of coasting's in any one state
 IDLE = 0.3  # of its usual error: where coasting misses by less, the plant is at rest and nothing could beat it
 WHOLE_CIRCLE = 0.3  # radians: an angle whose samples leave no wider gap has covered it all
-START_STEPS = 3
+SUGGESTIVE = 0.6  # of what the equations and a generic library leave of a rate: what a lagged input must cut it to
 
 
 class Judgement(NamedTuple):
@@ -63,6 +65,7 @@ def judge(chosen: Fit, others: Sequence[Fit]) -> Judgement:
         verdict = "exact" if final.is_at_floor else "noise"
     elif not (is_white and final.formula.terms) and _is_poor(chosen):
         verdict = "poor"
+    notes += [] if is_white or followers or data.signals.hidden else _lag_notes(final)
     confounded = tuple(data.signals.variables[each.column] for each in followers)
     covariance = widening**2 * final.covariance + delay_covariance(final)
     return Judgement(chosen, final, covariance, verdict, ranges, believed, confounded, notes)
@@ -80,6 +83,9 @@ def _doubts(final: Fit, others: Sequence[Fit], ranges: dict[str, tuple[float, fl
     dataset = final.problem.dataset
     if (missed := dataset.missed.sum() / dataset.believed.sum() + gross_misses(final).mean()) > MOST_MISSED:
         return [f"The equations miss {missed:.1%} of the steps by far, too many for a verdict on the rest."], 1.0
+    if dataset.data.signals.hidden:
+        left = "rounding error" if final.is_at_floor else "sensor noise"
+        return [f"The equations leave only {left}, but so would others in which the hidden states are redefined."], 1.0
     names = dataset.data.signals.states
     gains = [
         f"{names[position]} moves at {gain:.4g} times {names[rate]}, which the equations leave out. Check both sensors."
@@ -97,6 +103,17 @@ def _doubts(final: Fit, others: Sequence[Fit], ranges: dict[str, tuple[float, fl
     worst, widening = rivals.outcome()
     advice = "Record for longer, with the inputs moved at random and each on its own."
     return [f"The data cannot tell {worst}, which matters within its ranges. {advice}"] if worst else [], widening
+
+
+def _lag_notes(fit: Fit) -> list[str]:
+    dataset = fit.problem.dataset
+    lags = likeliest_lags(dataset, Columns(fit.formula, dataset.data.points()).predictions)
+    return [
+        f"What the equations miss follows the past of {dataset.data.signals.variables[column]}, over about "
+        f"{seconds:.2g} s, as if a state were not measured. Measure it, or try hidden=1 (--hidden 1)."
+        for left, column, seconds in lags[:1]
+        if left < SUGGESTIVE
+    ]
 
 
 def _is_curved(fit: Fit, column: int, low: float, high: float) -> bool:
@@ -127,13 +144,7 @@ def _on_held_out(chosen: Fit) -> Fit | None:
     """The constants stay as they are; only the starts are fitted."""
     dataset = chosen.problem.dataset
     problem = replace(chosen.problem, mask=dataset.held_out & ~dataset.missed)
-    if not (problem.free_starts and problem.mask.any()):
-        return None
-    fit = measure(problem, problem.attempt(chosen.formula))
-    for _ in range(START_STEPS):
-        moved = fit and fit.moved(np.zeros(len(chosen.formula.terms)), 1.0)
-        fit = moved if fit and moved and moved.loss < fit.loss else fit
-    return fit
+    return with_starts_fitted(problem, chosen.formula) if problem.free_starts and problem.mask.any() else None
 
 
 def _reproduced(fit: Fit) -> Array:
@@ -171,4 +182,5 @@ def _is_poor(chosen: Fit) -> bool:
     coasting = np.maximum(coasting, IDLE * usual)
     trivial = np.minimum(coasting, np.abs(states - np.median(states, axis=0)).mean(axis=0))
     is_little_better = np.mean((own / trivial.clip(1e-300))[problem.channels]) > POOR
-    return bool(is_little_better or (own > WORSE * coasting + floors)[dataset.data.moving].any())
+    logged = [state for state in dataset.data.moving if state < len(dataset.data.signals.logged)]
+    return bool(is_little_better or (own > WORSE * coasting + floors)[logged].any())

@@ -10,7 +10,7 @@ from eqlctl.learn.expression.forms import POTENTIAL, Lagrangian, mass
 from eqlctl.learn.expression.terms import is_shape
 from eqlctl.learn.fit.problem import Fit
 from eqlctl.learn.fit.rows import RowProblem
-from eqlctl.model.form import Form
+from eqlctl.model.form import SIDES, Form
 from eqlctl.model.mechanics import MAX_JOINTS, Mechanics
 from eqlctl.model.printing import show
 from eqlctl.model.record import Candidate, Constant
@@ -31,11 +31,15 @@ def form_of(fit: Fit) -> tuple[Form, list[str]]:
             tuple(symbols.total(Slot("force", rate)) for _, rate in joints),
         )
         still = [name for name in signals.states if not any(name in joint for joint in mechanics.joints)]
-        form = Form.of(dict.fromkeys(still, sympy.S.Zero), mechanics)
+        own = {signals.states[slot.key]: symbols.total(slot) for slot in formula.sums if slot.role == "numerator"}
+        form = Form.of(dict.fromkeys(still, sympy.S.Zero) | own, mechanics)
     else:
         form = Form.of(dict(zip(signals.states, dataset.motion.rates(formula, symbols, len(signals.states)))))
     form, replaced = form.parametrised(signals.variables, unnamed)
     names = {symbol: name for name, symbol in replaced.items()}
+    for (state, side), slot in formula.bounds.items():
+        key = unnamed[formula.terms.index((slot, ()))]
+        form, names[key] = form.bounded(signals.states[state], side, [*signals.variables, *names.values()])
     return form, [names[symbol] for symbol in unnamed]
 
 
@@ -68,6 +72,8 @@ def factor_origins(formula: Formula, names: Sequence[str]) -> dict[str, str]:
 def place_of(slot: Slot, symbols: Symbols, outputs: Sequence[str]) -> str:
     if slot.role == "argument":
         return f"argument {show(symbols.total(slot))}"
+    if slot.role in SIDES:
+        return f"{slot.role} {outputs[slot.key][:-1]}"
     if slot.role == "mass":
         return f"mass[{slot.key // MAX_JOINTS}, {slot.key % MAX_JOINTS}]"
     return "potential" if slot == POTENTIAL else f"{slot.role} of {outputs[slot.key]}"

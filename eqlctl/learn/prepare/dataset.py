@@ -18,7 +18,7 @@ from eqlctl.learn.prepare.excitation import Follower, followers
 from eqlctl.learn.prepare.kinematics import Motion, Pair, find_pairs, motion_of
 from eqlctl.learn.prepare.plain import MOST_ROWS, generic_library, regression, tamed, vocabulary_of
 from eqlctl.learn.prepare.scales import is_resolved, sensor_noise, thinned, time_scale, window_width
-from eqlctl.learn.prepare.screening import screened
+from eqlctl.learn.prepare.screening import Clip, screened
 from eqlctl.learn.prepare.stops import find_stops
 from eqlctl.learn.prepare.transitions import Transitions
 from eqlctl.model.stepping import Stepping
@@ -57,6 +57,7 @@ class Dataset:
     stops: dict[str, Array]
     missed: Array
     reserved: Array
+    clips: tuple[Clip, ...]
     notes: tuple[str, ...]
 
     @property
@@ -126,7 +127,7 @@ class Dataset:
         return Prior.of(points, self.vocabulary.angles, range(self.data.states.shape[1], len(points)))
 
     def reading(self, **changes: Any) -> "Dataset":
-        """With the inputs' `delay` or `is_smooth` changed."""
+        """With fields of `data` changed, such as the inputs' `delay`."""
         return replace(self, data=replace(self.data, **changes))
 
     def stepped(self, stepping: Stepping) -> "Dataset":
@@ -145,7 +146,8 @@ class Dataset:
 def prepare(trials: list[Trial], delay: float | None = None) -> Dataset:
     """Without a `delay`, the likeliest is taken."""
     notes = list(dict.fromkeys(note for trial in trials for note in trial.notes))
-    data = _believed(trials, notes)
+    clips: list[Clip] = []
+    data = _believed(trials, notes, clips)
     noise, lasting, stairs = sensor_noise(data)
     scale, following = time_scale(data, noise), tuple(followers(data, noise))
 
@@ -180,6 +182,7 @@ def prepare(trials: list[Trial], delay: float | None = None) -> Dataset:
         logged_bounds(trials),
         {},
         *masks,
+        tuple(clips),
         tuple(notes),
     )
     if delay is None and dataset.has_inputs:
@@ -194,12 +197,12 @@ def prepare(trials: list[Trial], delay: float | None = None) -> Dataset:
     return replace(dataset, reserved=(np.cumsum(dataset.believed) - 1) // block % FOLDS == FOLDS // 2)
 
 
-def _believed(trials: list[Trial], notes: list[str]) -> Transitions:
+def _believed(trials: list[Trial], notes: list[str], clips: list[Clip]) -> Transitions:
     _require_enough(sum(len(trial.inputs) for trial in trials))
     data = Transitions.of(_within_limit(trials, notes))
     if not np.abs(np.append(data.states, data.inputs.values)).max() < LARGEST:
         raise EqlctlError("the data's values are too large to fit; rescale them")
-    data = screened(data, notes)
+    data = screened(data, notes, clips)
     _require_enough(int(data.valid.sum()))
     if not data.measured:
         raise EqlctlError(f"nothing moves: {listing(data.signals.states)} never change within a trial")

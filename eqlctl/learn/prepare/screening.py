@@ -1,6 +1,7 @@
 """Samples that are not to be believed, for reasons that show without any model."""
 
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from scipy.ndimage import maximum_filter1d, median_filter
@@ -17,7 +18,15 @@ PILE = 3  # samples on one extreme value, which also outnumber those on the next
 ABRUPT_QUANTA, ABRUPT_SHARE = 6.0, 0.03  # of a large change: a state that comes to rest arrives by less than both
 
 
-def screened(data: Transitions, notes: list[str]) -> Transitions:
+class Clip(NamedTuple):
+    """A level that a state's readings ran into, below (side 0) or above (1)."""
+
+    state: int
+    side: int
+    level: float
+
+
+def screened(data: Transitions, notes: list[str], clips: list[Clip]) -> Transitions:
     """Spikes are replaced, and the steps that they or a clipped sensor touch are no longer valid."""
     states, valid = data.states.copy(), data.valid.copy()
     medians = states.copy()
@@ -32,7 +41,10 @@ def screened(data: Transitions, notes: list[str]) -> Transitions:
         usual = nearby.clip(np.quantile(motion[data.valid], USUAL)) + np.median(changes[changes > 0])
         is_spike = np.abs(values - medians[:, state]) > SPIKE * usual
         values[is_spike] = medians[is_spike, state]
-        for rows, reason in ((is_spike, "had an isolated spike"), (_clipped(data, state, values), "was clipped")):
+        is_clipped = _clipped(data, state, values)
+        ends = enumerate((float(values.min()), float(values.max())))
+        clips += [Clip(state, side, end) for side, end in ends if end in values[is_clipped]]
+        for rows, reason in ((is_spike, "had an isolated spike"), (is_clipped, "was clipped")):
             if lost := int((valid & touches(rows)).sum()):
                 valid &= ~touches(rows)
                 notes.append(f"Left out {lost} steps at which {name} {reason}.")

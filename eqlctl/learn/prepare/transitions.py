@@ -113,8 +113,9 @@ class Transitions:
 
     @cached_property
     def measured(self) -> list[int]:
-        """Those of them that were not computed from others."""
-        return [state for state in self.moving if self.signals.states[state] not in self.signals.derived]
+        """Those of them that are neither hidden nor computed from others."""
+        unmeasured = self.signals.derived + self.signals.hidden
+        return [state for state in self.moving if self.signals.states[state] not in unmeasured]
 
     @cached_property
     def varying(self) -> list[int]:

@@ -20,6 +20,7 @@ from eqlctl.learn.propose.protocol import Terms
 from eqlctl.learn.search.front import pareto
 from eqlctl.learn.search.rewrites import flattened, rewrites, tidied
 from eqlctl.learn.search.subsets import Subsets, shortlist
+from eqlctl.model.form import SIDES
 from eqlctl.model.mechanics import MAX_JOINTS
 
 Propose = Callable[[Fit, Vocabulary], Terms]
@@ -214,10 +215,10 @@ def _savings_on_dropping(formula: Formula) -> Array:
 
 
 def _is_essential(fit: Fit, term: Term) -> bool:
-    """A joint's own inertia, or a term whose loss would turn its unit too far for a first-order view."""
+    """A joint's own inertia, a bound, or a term whose loss would turn its unit too far for a first-order view."""
     slot, monomial = term
     if slot.role != "argument":
-        return slot.role == "mass" and not monomial and slot in (mass(k, k) for k in range(MAX_JOINTS))
+        return not monomial and (slot.role in SIDES or slot in (mass(k, k) for k in range(MAX_JOINTS)))
     polynomial = fit.formula.sums[slot]
     if is_shape(monomial) or (monomial and sum(bool(m) and not is_shape(m) for m in polynomial) == 1):
         return True

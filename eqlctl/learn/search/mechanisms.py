@@ -9,7 +9,7 @@ import numpy as np
 from eqlctl.arrays import Array
 from eqlctl.data.rates import MAD
 from eqlctl.learn.expression import Columns, Factor, Formula, Monomial, Slot, Vocabulary, times, variable
-from eqlctl.learn.expression.forms import POTENTIAL, Lagrangian, mass
+from eqlctl.learn.expression.forms import MECHANICAL_ROLES, POTENTIAL, Lagrangian, mass
 from eqlctl.learn.expression.prior import term_cost
 from eqlctl.learn.expression.terms import near, products, units_in
 from eqlctl.learn.fit.problem import Fit
@@ -97,7 +97,9 @@ def propose_mechanical(fit: Fit, vocabulary: Vocabulary) -> dict[Slot, list[Mono
     of_pose = [f for f in smooth if all(g in poses for m in formula.sums[Slot("argument", f.key)] for g in m)]
     proposals = _library(formula, vocabulary)
     for slot, listed in proposals.items():
-        if slot.role == "force":
+        if slot.role == "numerator":
+            listed += [*products(tuple(vocabulary.factors), 2, FEW), *((factor,) for factor in learned)]
+        elif slot.role == "force":
             # A force of the pose alone belongs in the potential.
             listed += [m for m in products(tuple(vocabulary.factors), 2, FEW) if not set(m) <= set(poses)]
             listed += [(factor,) for factor in learned if factor not in of_pose]
@@ -138,6 +140,8 @@ def _library(formula: Formula, vocabulary: Vocabulary) -> dict[Slot, list[Monomi
         if slot.role == "force":
             is_angle = any(rate == slot.key and position in angles for position, rate in _form(formula).joints)
             library[slot] = [*others, *[()] * is_angle]
+        elif slot.role not in MECHANICAL_ROLES:
+            library[slot] = []
         else:
             library[slot] = shapes(len(angles))[1:] if slot == POTENTIAL else shapes(len(_form(formula).joints) - 1)
     return library
@@ -152,6 +156,7 @@ def in_input_units(formula: Formula, first_input: int) -> Formula:
     if not gains:
         return formula
     lead = min(gains, key=lambda term: (term[1], -abs(gains[term])))
-    scaled = {(slot, m): c / abs(gains[lead]) for slot in formula.outer_slots for m, c in formula.sums[slot].items()}
-    unpinned = frozenset(term for term in formula.fixed if term[0].role == "argument")
+    slots = [slot for slot in formula.outer_slots if slot.role in MECHANICAL_ROLES]
+    scaled = {(slot, m): c / abs(gains[lead]) for slot in slots for m, c in formula.sums[slot].items()}
+    unpinned = frozenset(term for term in formula.fixed if term[0] not in slots)
     return replace(formula.changed(scaled), fixed=unpinned | {lead})

@@ -4,7 +4,7 @@ import inspect
 
 from eqlctl.model.model import Model
 from eqlctl.model.operators import FUNCTIONS, TINY
-from eqlctl.model.stepping import RULES
+from eqlctl.model.stepping import RULES, within
 
 _SIGNS = {"Add": " + ", "Mul": " * ", "Pow": " ** ", "Sub": " - ", "Div": " / "}
 _TEMPLATES = {
@@ -20,7 +20,8 @@ def step(x, u=()):
     """The states DT later."""
     x = numpy.asarray(x, dtype=float)
     for _ in range(SUBSTEPS):
-        x = {rule}(lambda state: derivative(state, u), x, DT / SUBSTEPS, numpy.array(IS_POSITION))
+        rate = within(lambda state: derivative(state, u), x, DT / SUBSTEPS, *numpy.array(BOUNDS), numpy.clip)
+        x = {rule}(rate, x, DT / SUBSTEPS, numpy.array(IS_POSITION))
     return x
 ''',
     "torch": '''
@@ -33,7 +34,8 @@ class Dynamics(torch.nn.Module):
     def step(self, x, u):
         """The states DT later."""
         for _ in range(SUBSTEPS):
-            x = {rule}(lambda state: self(state, u), x, DT / SUBSTEPS, x.new_tensor(IS_POSITION))
+            rate = within(lambda state: self(state, u), x, DT / SUBSTEPS, *x.new_tensor(BOUNDS), torch.clip)
+            x = {rule}(rate, x, DT / SUBSTEPS, x.new_tensor(IS_POSITION))
         return x
 ''',
     "sympy": """
@@ -65,14 +67,16 @@ def python_source(model: Model, library: str) -> str:
     rule, is_numeric = RULES[model.stepping.rule], library != "sympy"
     parts = [
         '"""Equations of motion, exported by eqlctl."""\n\n',
-        "from typing import Any\n\n" * is_numeric,
-        f"import {library}\n\nSTATES = {model.states!r}\nINPUTS = {model.inputs!r}\nANGLES = {model.angles!r}\n",
-        f"DT = {model.dt!r}\nDELAY = {model.delay!r}\n",
+        "from math import inf\n",
+        "from typing import Any\n" * is_numeric,
+        f"\nimport {library}\n\nSTATES = {model.states!r}\nINPUTS = {model.inputs!r}\nANGLES = {model.angles!r}\n",
+        f"DT = {model.dt!r}\nDELAY = {model.delay!r}\nHIDDEN = {model.hidden!r}\n",
+        f"BOUNDS = {model.bound_rows.tolist()}  # the lowest states, and the highest\n",
         f"SUBSTEPS = {model.stepping.substeps}\nIS_POSITION = {model.is_position.tolist()}\n" * is_numeric,
         "\n\ndef _rates(v, number=float):\n",
         *lines,
         f"    return [{', '.join(values[index] for index in model.program.outputs)}]\n\n",
-        f"\n{inspect.getsource(rule)}\n" * is_numeric,
+        f"\n{inspect.getsource(rule)}\n\n{inspect.getsource(within)}\n" * is_numeric,
         _TEMPLATES[library].format(rule=rule.__name__),
     ]
     return "".join(parts)

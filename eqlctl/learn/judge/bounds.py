@@ -1,0 +1,47 @@
+"""Whether a state stopped where its readings were clipped, or only its sensor did."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from eqlctl.arrays import stretches
+from eqlctl.data.trial import Trial
+from eqlctl.learn.prepare.screening import Clip
+from eqlctl.model.model import Model
+
+AFTER = 3  # samples after a clip, over which the two accounts are compared
+MOST_CLIPS, LONGEST = 20, 500  # that are simulated, and their steps
+CLEARLY = 2.0  # times the miss
+
+
+def with_clips_as_bounds(model: Model, trials: Sequence[Trial], clips: Sequence[Clip]) -> Model:
+    """Behind a clipped sensor a state goes on, and so comes back later than one that was stopped.
+
+    Unless the trials clearly show that, it is a bound. A position's would be an end stop, which also stops its rate.
+    """
+    for state, side, level in (clip for clip in clips if not model.is_position[clip.state]):
+        name = model.states[state]
+        if np.isinf(model.bound_rows[side, state]):
+            form, key = model.form.bounded(name, side, [*model.parameters, *model.signals.variables])
+            stopped = replace(model, form=form, estimates=model.estimates.with_exact(key, level))
+            misses = np.reshape(_misses([stopped, model], model.in_my_order(trials), state, level), (-1, 2))
+            if misses.size and np.median(misses[:, 0]) <= CLEARLY * np.median(misses[:, 1]):
+                model = stopped
+    return model
+
+
+def _misses(models: list[Model], trials: Sequence[Trial], state: int, level: float) -> list[float]:
+    """For each clip and each model, by how much a simulation through it misses the samples that follow."""
+    found: list[float] = []
+    for trial in trials:
+        inputs, seconds, readings = trial.acting_inputs(models[0].delay), np.diff(trial.time), trial.states[:, state]
+        for start, stop in stretches(readings == level):
+            if start and stop + AFTER <= len(readings) and stop - start < LONGEST and len(found) < 2 * MOST_CLIPS:
+                for model in models:
+                    path = [trial.states[start - 1]]
+                    for step in range(start - 1, stop + AFTER - 1):
+                        path.append(model.step(path[-1], inputs[step], seconds[step]))
+                    misses = np.array(path)[-AFTER:, state] - readings[stop : stop + AFTER]
+                    found.append(float(np.nan_to_num(np.abs(misses).mean(), nan=np.inf)))
+    return found
