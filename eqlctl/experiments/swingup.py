@@ -8,9 +8,9 @@ from pathlib import Path
 from time import perf_counter
 from typing import Any
 
-from eqlctl.data.limits import Limits
 from eqlctl.controllers.trust import objection
 from eqlctl.data.collection import collect
+from eqlctl.data.limits import Limits
 from eqlctl.data.storage import save_trials
 from eqlctl.data.trial import Trial
 from eqlctl.envs.plant import Plant

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any
 
 import sympy
+from pydantic import Field
 
 from eqlctl.model.mechanics import Mechanics
 from eqlctl.model.operators import CALLS
@@ -35,7 +36,7 @@ class Form(Schema):
 
     equations: dict[str, Any]
     mechanics: MechanicsTrees | None = None
-    bounds: dict[str, tuple[str | None, str | None]] = {}
+    bounds: dict[str, tuple[str | None, str | None]] = Field(default_factory=dict)
 
     @classmethod
     def of(cls, equations: Mapping[str, sympy.Expr], mechanics: Mechanics | None = None) -> "Form":

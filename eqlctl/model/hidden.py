@@ -62,7 +62,7 @@ def filtered(step: ca.Function, runs: Sequence[Trial], starts: Array, is_read: A
 
 
 def _update(step: ca.Function, read: list[int], noise: Array, sizes: Array) -> ca.Function:
-    """(estimate and covariance, a row of the table, the model's error) → the same a step later, and -2 log-likelihood."""
+    """(estimate and covariance, a row of the table, the model's error) → the first a step on, and -2 log-likelihood."""
     count, error = len(sizes), ca.SX.sym("error")
     x, covariance = ca.SX.sym("x", count), ca.SX.sym("covariance", count, count)
     readings, u, seconds = ca.SX.sym("readings", len(read)), ca.SX.sym("u", step.numel_in(1)), ca.SX.sym("seconds")

@@ -39,7 +39,7 @@ class Steering:
         self._history = History(budget, len(guard.low), len(self._low))
         self._strength, self._levels = Strength(budget, CLOSE), Levels(len(self._low), rng)
         self._is_felt, self._pairs = np.zeros(len(self._low), dtype=bool), dict[int, int]()
-        self._votes = 1.0 * (guard.is_angle & ~guard.is_limited)
+        self._may_tilt, self._votes = guard.is_angle & ~guard.is_limited, np.ones(len(guard.low))
         self._stride, self._doublings, self._is_adrift = 1, DOUBLINGS[0], True
 
     def begin(self, steps: int) -> None:
@@ -97,15 +97,12 @@ class Steering:
     ) -> tuple[Array, Array]:
         """The safest inputs with the most dither, and the feedback alone."""
         guard, count = self._guard, len(model.readings)
-        responses = (model.responses(2 ** DOUBLINGS[1]) / guard.reach)[:, guard.is_limited]
-        crossings = 1 + (responses >= np.minimum(1, (1 - 1 / np.e) * responses.max(axis=0))).argmax(axis=0)
-        self._is_adrift = not model.is_steerable[guard.is_limited].all()
+        is_tilt = self._tilts(model)
+        # What spins freely is only a disturbance. Left in the model, a pole near its top would have to be balanced.
+        model = self._holding(model, guard.is_angle & ~guard.is_limited & ~is_tilt)
+        crossings, self._is_adrift = _crossings(self._responses(model)), not model.is_steerable[guard.is_limited].all()
         self._pace(crossings)
         self._wander(crossings)
-        is_tilt = self._tilts(model, responses[: 2 * crossings.max()])
-        # What spins freely is only a disturbance. Left in the model, a pole near its top would have to be balanced.
-        spins = np.flatnonzero(guard.is_angle & ~guard.is_limited & ~is_tilt).tolist()
-        model = model.holding(spins + [self._pairs[angle] for angle in spins if angle in self._pairs])
 
         # Each row gives one kept reading from the model's state, as a share of its reach.
         is_kept, reach = guard.is_limited | is_tilt, np.where(is_tilt, TILT, guard.reach)[:, None]
@@ -161,20 +158,33 @@ class Steering:
             self._goal = guard.middle
         self._reference = self._reference + (self._goal - self._reference) * CROSSINGS / horizon
 
-    def _tilts(self, model: LocalModel, responses: Array) -> Array:
+    def _tilts(self, model: LocalModel) -> Array:
         """A mask of the free angles through which a limited state is steered, as a quadrotor's place is by its tilt.
 
-        They are kept near their start, where the model's slope holds. Any other may spin.
+        They are kept near their start, where the model's slope holds. One that has been far round is none.
         """
         guard = self._guard
-        for angle in np.flatnonzero(guard.is_angle & ~guard.is_limited).tolist():
-            direct = (model.holding([angle]).responses(len(responses)) / guard.reach)[:, guard.is_limited]
-            is_direct = model.is_felt.any(axis=1)[guard.is_limited] & (
-                direct.max(axis=0) > THROUGH * responses.max(axis=0)
-            )
-            is_needed = not is_direct.all()
-            self._votes[angle] += (is_needed - self._votes[angle]) / VOTE_MEMORY
-        return self._votes > 1 / 2
+        self._may_tilt &= np.abs(guard.readings - self._start) < np.pi / 2
+        whole = self._responses(model) if self._may_tilt.any() else np.zeros(0)
+        for angle in np.flatnonzero(self._may_tilt).tolist():
+            span = slice(2 * _crossings(whole).max())
+            direct = self._responses(self._holding(model, np.arange(len(guard.low)) == angle))[span].max(axis=0)
+            is_direct = model.is_felt.any(axis=1)[guard.is_limited] & (direct > THROUGH * whole[span].max(axis=0))
+            self._votes[angle] += (1 - is_direct.all() - self._votes[angle]) / VOTE_MEMORY
+        return self._may_tilt & (self._votes > 1 / 2)
+
+    def _holding(self, model: LocalModel, is_held: Array) -> LocalModel:
+        angles = np.flatnonzero(is_held).tolist()
+        return model.holding(angles + [self._pairs[angle] for angle in angles if angle in self._pairs])
+
+    def _responses(self, model: LocalModel) -> Array:
+        """(strides, limited readings), as shares of their reach."""
+        return (model.responses(2 ** DOUBLINGS[1]) / self._guard.reach)[:, self._guard.is_limited]
+
+
+def _crossings(responses: Array) -> Array:
+    """The strides in which each crosses its reach, or else settles."""
+    return 1 + (responses >= np.minimum(1, (1 - 1 / np.e) * responses.max(axis=0))).argmax(axis=0)
 
 
 def _gain(model: LocalModel, costs: Array, effort: float, doublings: int) -> Array:

@@ -83,7 +83,7 @@ class Lagrangian(Form):
     """Row k reads  d/dt (M q̇)ₖ - ½ q̇ᵀ (∂M/∂qₖ) q̇ + ∂V/∂qₖ - Qₖ = 0,  which is linear in every slot.
 
     `joints` holds (position, rate) columns. The slots are `mass(i, j)`, POTENTIAL and Slot("force", rate).
-    After the joints' accelerations comes the sum in each Slot("numerator", state), the rate of a state that is no joint's.
+    Any other state's rate is the sum in Slot("numerator", state), and follows the accelerations.
     """
 
     joints: tuple[tuple[int, int], ...]

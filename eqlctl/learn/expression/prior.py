@@ -21,6 +21,8 @@ UNUSUAL_FORCE_COST = 15.0  # most machines are linear in their inputs, and a joi
 READABLE_TERMS, UNREADABLE_COST = 7, 60.0  # an approximation is only of use if it is short
 STAND_IN_COST = 25.0  # where the truth is out of reach, a unit or a denominator can mimic some of anything
 DEGREE_COST = 3.0  # so can long products: times the square of the factors beyond the first
+HIDDEN_STAND_IN_COST = 60.0  # a hidden state is so free that with a few such terms it can mimic most things
+LEAK_COST = 2 * TERM_COST  # a lag can often be rewritten to lose its own decay, and is then hard to recognise
 MOST_CONSTANTS = 480  # in a whole model, so that their covariance fits in its file
 INSIDE_PROBES, AROUND_PROBES = 256, 512
 
@@ -81,18 +83,21 @@ class Prior:
     inside: Array
     around: Array
     inputs: frozenset
+    hidden: frozenset[int] = frozenset()
     is_approximation: bool = False
     surcharge: float = 0.0
 
     @classmethod
-    def of(cls, points: Array, angles: Sequence[int] = (), inputs: Sequence[int] = ()) -> "Prior":
+    def of(
+        cls, points: Array, angles: Sequence[int] = (), inputs: Sequence[int] = (), hidden: Sequence[int] = ()
+    ) -> "Prior":
         rng, angles = np.random.default_rng(0), list(angles)
         inside = points[:, rng.integers(points.shape[1], size=INSIDE_PROBES)]
         inside[angles] = rng.uniform(-np.pi, np.pi, inside[angles].shape)
         low, high = points.min(axis=1, keepdims=True), points.max(axis=1, keepdims=True)
         around = (low + high) / 2 + (high - low) * rng.uniform(-1, 1, (len(points), AROUND_PROBES))
         around[angles] = rng.uniform(-np.pi, np.pi, around[angles].shape)
-        return cls(inside, around, frozenset(map(variable, inputs)))
+        return cls(inside, around, frozenset(map(variable, inputs)), frozenset(hidden))
 
     def admits(self, formula: Formula) -> bool:
         return Columns(formula, self.inside).clears_poles()
@@ -104,9 +109,35 @@ class Prior:
         return (
             size_of(formula)
             + sum(map(self.extra, formula.terms))
+            + HIDDEN_STAND_IN_COST * sum(self._is_stand_in(formula, term) for term in formula.terms if self.hidden)
+            + LEAK_COST * sum(not self._leaks(formula, slot) for slot, _ in self._drives(formula))
             + NEARBY_POLE_COST * has_pole
             + UNREADABLE_COST * excess
         )
+
+    def _is_stand_in(self, formula: Formula, term: Term) -> bool:
+        """A product with a hidden state or in its rate, or an input that acts beside the lag that it drives.
+
+        The sin and cos of an angle do not count, since a force's direction turns with them.
+        """
+        slot, monomial = term
+        factors = [f for f in monomial if not (f.is_of_unit and f.key < len(self.inside))]
+        behind = variables_behind(formula.sums, tuple(factors))
+        is_product = len(factors) > (slot.role != "denominator") or (
+            len(behind) > 1 and not formula.is_held(factors[0].key)
+        )
+        is_own = slot.role in ("numerator", "denominator") and slot.key in self.hidden
+        driving = variables_behind(formula.sums, sum((m for _, m in self._drives(formula)), ()))
+        is_bypass = not is_own and slot.role != "argument" and not driving.isdisjoint(behind)
+        return is_bypass or (is_product and (is_own or not self.hidden.isdisjoint(behind)))
+
+    def _drives(self, formula: Formula) -> list[Term]:
+        """The held terms by which inputs drive hidden lags."""
+        held = [term for term in formula.fixed if term[0].role == "numerator" and term[0].key in self.hidden]
+        return [term for term in held if self.hidden.isdisjoint(variables_behind(formula.sums, term[1]))]
+
+    def _leaks(self, formula: Formula, slot: Slot) -> bool:
+        return any(each == slot and slot.key in variables_behind(formula.sums, m) for each, m in formula.terms)
 
     def extra(self, term: Term) -> float:
         """The cost, beyond its size, of a curved input, a joint force that is no friction, or a likely stand-in."""

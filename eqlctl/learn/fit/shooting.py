@@ -39,6 +39,7 @@ class ShootingProblem:
             Otherwise it starts from the logged state, as a user's prediction will.
         most_evidence: what the data is worth at most, while its residual is not white.
         precision: the share of a state's deviation below which nothing is worth explaining.
+        bridges: a mask of steps that a segment runs through, though only those in `mask` are compared.
     """
 
     dataset: Dataset
@@ -49,13 +50,14 @@ class ShootingProblem:
     most_evidence: float = np.inf
     most_steps: int = SEARCH_STEPS
     precision: float = ROUNDING
+    bridges: Array | bool = False
     least_scale = LEAST_SCALE
 
     @cached_property
     def segments(self) -> Segments:
         data, overlap = self.dataset.data, 1 if self.free_starts else OVERLAP
         most = min(self.most_steps, self.most_steps * MANY_STATES**2 // data.states.shape[1] ** 2)
-        return Segments(data, self.mask & data.valid, self.dataset.motion, self.horizon, most, overlap)
+        return Segments(data, (self.mask | self.bridges) & data.valid, self.dataset.motion, self.horizon, most, overlap)
 
     @cached_property
     def channels(self) -> list[int]:
@@ -76,9 +78,10 @@ class ShootingProblem:
     def counted(self) -> Array:
         """(segments, steps + 1) the samples that are compared."""
         real, places = self.segments.real, np.arange(self.segments.real.shape[1])
+        compared = real & self.mask[np.maximum(self.segments.rows - 1, self.segments.rows[:, :1])]
         if not self.free_starts:
-            return real & (places > LATE * (real.sum(axis=1, keepdims=True) - 1))
-        return real & (places > 0) if self.dataset.data.groups else real
+            return compared & (places > LATE * (real.sum(axis=1, keepdims=True) - 1))
+        return compared & (places > 0) if self.dataset.data.groups else compared
 
     @cached_property
     def evidence(self) -> float:

@@ -15,16 +15,20 @@ MOST_CLIPS, LONGEST = 20, 500  # that are simulated, and their steps
 CLEARLY = 2.0  # times the miss
 
 
+def with_bound(model: Model, state: int, side: int, level: float) -> Model:
+    """One that was read off the data, and not fitted."""
+    form, name = model.form.bounded(model.states[state], side, [*model.parameters, *model.signals.variables])
+    return replace(model, form=form, estimates=model.estimates.with_exact(name, level))
+
+
 def with_clips_as_bounds(model: Model, trials: Sequence[Trial], clips: Sequence[Clip]) -> Model:
     """Behind a clipped sensor a state goes on, and so comes back later than one that was stopped.
 
     Unless the trials clearly show that, it is a bound. A position's would be an end stop, which also stops its rate.
     """
-    for state, side, level in (clip for clip in clips if not model.is_position[clip.state]):
-        name = model.states[state]
+    for state, side, level, _ in (clip for clip in clips if not model.is_position[clip.state]):
         if np.isinf(model.bound_rows[side, state]):
-            form, key = model.form.bounded(name, side, [*model.parameters, *model.signals.variables])
-            stopped = replace(model, form=form, estimates=model.estimates.with_exact(key, level))
+            stopped = with_bound(model, state, side, level)
             misses = np.reshape(_misses([stopped, model], model.in_my_order(trials), state, level), (-1, 2))
             if misses.size and np.median(misses[:, 0]) <= CLEARLY * np.median(misses[:, 1]):
                 model = stopped

@@ -8,6 +8,7 @@ import numpy as np
 from eqlctl.data.trial import MAX_DELAY_STEPS
 from eqlctl.learn.expression.forms import NETWORK
 from eqlctl.learn.fit.problem import ROUNDING
+from eqlctl.learn.judge.bounds import with_bound
 from eqlctl.learn.judge.rivals import EXACT
 from eqlctl.learn.judge.verdict import Judgement, periodic_angles
 from eqlctl.learn.judge.writing import constants_of, factor_origins, form_of, front_of
@@ -41,7 +42,7 @@ def learned_model(judgement: Judgement, selection: Selection, method: str) -> Mo
         for each, key, source in zip(constants_of(fit, names, [f"{name}'" for name in names]), keys, sources)
     ]
     trained = form_of(judgement.trained)
-    return _model(
+    model = _model(
         judgement,
         form,
         trained,
@@ -51,6 +52,10 @@ def learned_model(judgement: Judgement, selection: Selection, method: str) -> Mo
         front=front,
         logged_bounds=[name for name, ends in zip(dataset.data.signals.inputs, dataset.logged_bounds) if ends.any()],
     )
+    for (state, side), slot in fit.formula.bounds.items():
+        if (slot, ()) in fit.formula.fixed:
+            model = with_bound(model, state, side, fit.formula.sums[slot][()])
+    return model
 
 
 def refitted_model(judgement: Judgement, model: Model) -> Model:

@@ -170,7 +170,7 @@ def _covered(values: Array, is_angle: bool) -> tuple[float, float]:
 def _is_poor(chosen: Fit) -> bool:
     """Whether held-out steps are, on average, predicted little better than by coasting or by a constant."""
     dataset = chosen.problem.dataset
-    problem = replace(chosen.problem, mask=dataset.held_out, horizon=dataset.horizon, free_starts=False)
+    problem = replace(chosen.problem, mask=dataset.held_out, horizon=dataset.horizon, free_starts=False, bridges=False)
     blank = dataset.vocabulary.blank.with_outputs(dataset.learned)
     attempts = (
         problem.attempt(chosen.formula),

@@ -37,7 +37,7 @@ def form_of(fit: Fit) -> tuple[Form, list[str]]:
         form = Form.of(dict(zip(signals.states, dataset.motion.rates(formula, symbols, len(signals.states)))))
     form, replaced = form.parametrised(signals.variables, unnamed)
     names = {symbol: name for name, symbol in replaced.items()}
-    for (state, side), slot in formula.bounds.items():
+    for (state, side), slot in (each for each in formula.bounds.items() if (each[1], ()) in formula.terms):
         key = unnamed[formula.terms.index((slot, ()))]
         form, names[key] = form.bounded(signals.states[state], side, [*signals.variables, *names.values()])
     return form, [names[symbol] for symbol in unnamed]

@@ -42,6 +42,8 @@ class Dataset:
     logged_bounds: (inputs, 2) a mask of the bounds that are only the extremes of a log.
     stops: a mask of the steps near each end stop. missed: one of those left out for their residual alone.
     reserved: one of the blocks that choose no term. It stays as it is when the data is read anew.
+        fine: the data before any averaging. clips: where its readings were clipped. is_clipped: a mask of
+            those steps, if they are valid in `data`.
     """
 
     data: Transitions
@@ -57,8 +59,10 @@ class Dataset:
     stops: dict[str, Array]
     missed: Array
     reserved: Array
+    fine: Transitions
     clips: tuple[Clip, ...]
     notes: tuple[str, ...]
+    is_clipped: Array | bool = False
 
     @property
     def learned(self) -> list[int]:
@@ -96,7 +100,7 @@ class Dataset:
     @cached_property
     def believed(self) -> Array:
         """A mask of the steps that no check without a model has faulted."""
-        return self.data.driven & ~np.any([*self.stops.values()], axis=0)
+        return self.data.driven & ~np.any([*self.stops.values()], axis=0) & np.logical_not(self.is_clipped)
 
     @property
     def usable(self) -> Array:
@@ -124,7 +128,8 @@ class Dataset:
     @cached_property
     def prior(self) -> Prior:
         points = self.data.points()[:, self.believed]
-        return Prior.of(points, self.vocabulary.angles, range(self.data.states.shape[1], len(points)))
+        states, logged = len(self.data.signals.states), len(self.data.signals.logged)
+        return Prior.of(points, self.vocabulary.angles, range(states, len(points)), range(logged, states))
 
     def reading(self, **changes: Any) -> "Dataset":
         """With fields of `data` changed, such as the inputs' `delay`."""
@@ -132,6 +137,19 @@ class Dataset:
 
     def stepped(self, stepping: Stepping) -> "Dataset":
         return replace(self, motion=replace(self.motion, stepping=stepping))
+
+    def across_clips(self) -> tuple["Dataset", Array]:
+        """With the clipped steps valid, though still not believed; and a mask of all that a simulation may cross."""
+        old, fine = self.data, self.fine
+        is_clipped = np.any([np.zeros_like(fine.valid), *(clip.steps for clip in self.clips)], axis=0)
+        data = replace(fine, valid=fine.valid | is_clipped, delay=old.delay, is_smooth=old.is_smooth)
+        data = data.coarsened(old.dt) if old.groups else data
+        steps = (np.searchsorted(old.time, (data.time[1:] + data.time[:-1]) / 2) - 1).clip(0, len(old.valid) - 1)
+        stops = {place: near[steps] for place, near in self.stops.items()}
+        clipped = np.diff(np.interp(data.time, fine.time, np.cumsum(np.append(0, is_clipped)))) > 0
+        missed, reserved = np.zeros_like(data.valid), self.reserved[steps]
+        found = replace(self, data=data, stops=stops, missed=missed, reserved=reserved, is_clipped=clipped)
+        return found, replace(found, is_clipped=False).believed
 
     def without_stops(self, misses: dict[int, Array]) -> "Dataset":
         """Given what a fit cannot explain of some rates."""
@@ -147,7 +165,7 @@ def prepare(trials: list[Trial], delay: float | None = None) -> Dataset:
     """Without a `delay`, the likeliest is taken."""
     notes = list(dict.fromkeys(note for trial in trials for note in trial.notes))
     clips: list[Clip] = []
-    data = _believed(trials, notes, clips)
+    data = fine = _believed(trials, notes, clips)
     noise, lasting, stairs = sensor_noise(data)
     scale, following = time_scale(data, noise), tuple(followers(data, noise))
 
@@ -182,6 +200,7 @@ def prepare(trials: list[Trial], delay: float | None = None) -> Dataset:
         logged_bounds(trials),
         {},
         *masks,
+        fine,
         tuple(clips),
         tuple(notes),
     )

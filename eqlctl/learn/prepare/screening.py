@@ -19,11 +19,12 @@ ABRUPT_QUANTA, ABRUPT_SHARE = 6.0, 0.03  # of a large change: a state that comes
 
 
 class Clip(NamedTuple):
-    """A level that a state's readings ran into, below (side 0) or above (1)."""
+    """A level that a state's readings ran into, below (side 0) or above (1). `steps` is a mask of those lost to it."""
 
     state: int
     side: int
     level: float
+    steps: Array
 
 
 def screened(data: Transitions, notes: list[str], clips: list[Clip]) -> Transitions:
@@ -43,7 +44,11 @@ def screened(data: Transitions, notes: list[str], clips: list[Clip]) -> Transiti
         values[is_spike] = medians[is_spike, state]
         is_clipped = _clipped(data, state, values)
         ends = enumerate((float(values.min()), float(values.max())))
-        clips += [Clip(state, side, end) for side, end in ends if end in values[is_clipped]]
+        clips += [
+            Clip(state, side, end, valid & touches(values == end) & ~touches(is_spike))
+            for side, end in ends
+            if end in values[is_clipped]
+        ]
         for rows, reason in ((is_spike, "had an isolated spike"), (is_clipped, "was clipped")):
             if lost := int((valid & touches(rows)).sum()):
                 valid &= ~touches(rows)

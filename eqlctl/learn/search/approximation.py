@@ -28,12 +28,6 @@ TIE = 0.15  # in loss: by less than this, one approximation predicts as well as 
 Start = tuple[Formula, Propose | None]
 
 
-def evidence_of(dataset: Dataset) -> float:
-    """The samples that the data is worth to a fit whose error is its own, and not the sensors'."""
-    seconds = dataset.training.sum() * dataset.data.dt
-    return len(dataset.learned) * float(np.clip(seconds / (HORIZONS * dataset.scale), *EVIDENCE))
-
-
 def approximation(
     dataset: Dataset, starts: Sequence[Start], denoised: list[Fit], budget: Budget, sure: Formula | None = None
 ) -> Fit:
@@ -47,7 +41,7 @@ def approximation(
     steps, (least, most) = dataset.training.sum(), HORIZON_STEPS
     horizon = max(dataset.horizon / HORIZONS, steps / EVIDENCE[0], least)
     horizon = min(horizon, HORIZONS * dataset.horizon, dataset.data.usual_length, most)
-    evidence = evidence_of(dataset)
+    evidence = len(dataset.learned) * float(np.clip(steps * dataset.data.dt / (HORIZONS * dataset.scale), *EVIDENCE))
     problem = ShootingProblem(dataset, dataset.training, int(horizon), budget, False, evidence, precision=PRECISION)
     fits: list[Fit] = []
     for done, (formula, propose) in enumerate(starts):

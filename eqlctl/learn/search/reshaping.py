@@ -4,7 +4,7 @@ Beside its stand-ins a shape has nothing left to explain, so growing a formula w
 are curved in a variable are dropped first, and the library is asked what explains the gap.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
 from math import log
@@ -94,8 +94,11 @@ def reshaped(fit: Fit, propose: Propose, vocabulary: Vocabulary, effort: Effort)
     return front
 
 
-def recast(fit: Fit, vocabulary: Vocabulary) -> list[Fit]:
-    """The same through the integrator, where finer differences show: for each shape, and each series in a variable."""
+def recast(fit: Fit, vocabulary: Vocabulary, also: Collection[int] = ()) -> list[Fit]:
+    """The same through the integrator, where finer differences show: for each shape, and each series in a variable.
+
+    The columns in `also` are tried even where a rate has only a slope in them.
+    """
     found = [fit]
     for slot in _slots(fit.formula):
         best = min(found, key=_score)
@@ -105,6 +108,7 @@ def recast(fit: Fit, vocabulary: Vocabulary) -> list[Fit]:
             column
             for column, terms in curved.items()
             if len(terms) > (column in vocabulary.plain)
+            or (column in also and (variable(column),) in best.formula.sums[slot])
             or any(library.intersection(m) or _follows_on(m, column, best.formula.sums[slot]) for _, m in terms)
         ]
         found += _with_shape(best, slot, single_axes(columns[:MOST_PAIRED]), vocabulary, SIMULATED)

@@ -1,16 +1,19 @@
 """What no rate of the measured states can hold: hidden states, and bounds at which a state stops.
 
-A simulation shows both, so they are searched for through the integrator alone, on long segments.
+Only a simulation shows them, so they are searched for through the integrator, on long segments.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 
+from eqlctl.arrays import Array
 from eqlctl.learn.budget import Budget
 from eqlctl.learn.expression import Formula, Vocabulary
 from eqlctl.learn.expression.forms import QUOTIENT
+from eqlctl.learn.expression.terms import OUTPUT_ROLES
 from eqlctl.learn.fit.problem import Fit, fit_constants, refitted
 from eqlctl.learn.fit.shooting import ShootingProblem, with_starts_fitted
 from eqlctl.learn.fit.whiteness import is_explained, is_nearly_white
@@ -18,42 +21,42 @@ from eqlctl.learn.prepare.dataset import Dataset
 from eqlctl.learn.prepare.widening import with_guesses
 from eqlctl.learn.propose.library import propose_products
 from eqlctl.learn.propose.protocol import Terms
-from eqlctl.learn.search.approximation import evidence_of
 from eqlctl.learn.search.calibration import refined
 from eqlctl.learn.search.descent import PROGRESS
-from eqlctl.learn.search.guesses import bent, bounded, dwellers, lagged_starts, linear_start
+from eqlctl.learn.search.lagging import lagged_starts, linear_start
 from eqlctl.learn.search.mechanisms import propose_mechanical
 from eqlctl.learn.search.reading import best_reading
 from eqlctl.learn.search.reshaping import recast
+from eqlctl.learn.search.stores import bent, bounded, dwellers, spilled, stopped_at_clips, unbounded
 
-HORIZONS = 4  # a segment's free start must not be able to stand in for the equations
+HORIZONS = (4, 12)  # in a segment, so that its free start cannot stand in for the equations
+FORGETS = 1.4  # in loss: if the longer segments do not double the error, the plant forgets its start, and they serve
 CLEARLY_BETTER = 0.6  # in loss: a quarter off the error, which a free start alone does not bring
-ROUGH_STEPS, DEVELOPED, ROUNDS, EXPANSIONS = 6, 2, 4, 4
+EVIDENCE = 100.0  # samples that each measured rate is worth while the residual is not white
+ROUGH_STEPS, MOST_STARTS, ROUNDS, EXPANSIONS = 6, 4, 6, 4
 ALL_STEPS = 1_000_000
 
 
 def extended(chosen: Fit, hidden: int, budget: Budget) -> Fit:
     """With bounds and up to that many hidden states, as far as each predicts clearly better."""
-    dataset = chosen.problem.dataset
-    is_settled = is_explained(chosen) and not dataset.missed.any()
-    if (is_settled and chosen.is_at_floor) or not (hidden or (not is_settled and any(dwellers(dataset)))):
+    is_settled = is_explained(chosen) and not chosen.problem.dataset.missed.any()
+    may_stop = not is_settled and any(dwellers(chosen.problem.dataset))
+    if (is_settled and chosen.is_at_floor) or not (hidden or may_stop) or not budget.allows():
         return chosen
-    # What the equations missed by far may be just what a bound or a hidden state explains.
-    dataset = replace(dataset, missed=np.zeros_like(dataset.missed))
-    stage, best = _Stage(budget, evidence_of(dataset)), chosen
-    with budget.share(1 / (1 + 2 * hidden), "Looking for bounds"):
-        if not (plain := stage.lengthened(stage.started(dataset, chosen.formula))):
-            return chosen
-        if any(dwellers(dataset)):
-            starts = [plain, stage.lengthened(stage.started(dataset, None))]
-            stopped = min(
-                (stage.developed(stage.best(each, bounded(each))) for each in starts if each), key=stage.score
-            )
-            if stopped.formula.bounds and stage.is_better(stopped, plain):
-                best = plain = stopped
+    dataset, bridges = chosen.problem.dataset.across_clips()
+    stage, best = _Stage(budget, EVIDENCE * len(dataset.learned), bridges, HORIZONS[0]), chosen
+    if not (plain := stage.lengthened(stage.started(dataset, chosen.formula))):
+        return chosen
+    if (longer := refitted(plain, horizon=HORIZONS[1] * dataset.horizon)) and longer.loss < plain.loss + FORGETS:
+        stage, plain = replace(stage, horizons=HORIZONS[1]), longer
+    if may_stop:
+        with budget.share(1 / (1 + 2 * hidden), "Looking for bounds"):
+            stopped = stage.with_bound(plain)
+        if stopped and stage.is_better(stopped, plain):
+            best = plain = stopped
     for done in range(hidden):
         with budget.share(1 / (hidden - done), f"Looking for hidden state {done + 1}"):
-            found = stage.with_hidden(plain) if not plain.is_at_floor else None
+            found = None if plain.is_at_floor else stage.with_hidden(plain)
         if not (found and stage.is_better(found, plain)):
             break
         best = plain = found
@@ -62,81 +65,94 @@ def extended(chosen: Fit, hidden: int, budget: Budget) -> Fit:
 
 @dataclass(frozen=True)
 class _Stage:
-    """`evidence` is what the data is worth while a residual is not white."""
+    """`evidence` and `bridges` are as in `ShootingProblem`, and a segment is `horizons` long."""
 
     budget: Budget
     evidence: float
-
-    def score(self, fit: Fit) -> float:
-        return self.evidence * fit.loss + fit.cost
+    bridges: Array
+    horizons: int
 
     def is_better(self, fit: Fit, other: Fit) -> bool:
-        if is_explained(fit) and is_explained(other):
+        if is_explained(fit) and is_explained(other := self._weighed(other)):
             return fit.score < other.score - PROGRESS
         return is_explained(fit) or fit.loss < other.loss - CLEARLY_BETTER
 
-    def with_hidden(self, plain: Fit) -> Fit | None:
-        with self.budget.share(1 / 3):
-            starts = [
-                min(fits, key=self.score)
-                for dataset, formulas in lagged_starts(plain)
-                if (
-                    fits := list(
-                        filter(None, (self.started(dataset, each) for each in formulas if self.budget.allows()))
-                    )
-                )
-            ]
-        found = []
-        for done, start in enumerate(sorted(starts, key=lambda fit: fit.loss)[:DEVELOPED]):
-            with self.budget.share(2 / 3 if not done else 1):
-                if not any(fit.is_at_floor for fit in found) and (fit := self.lengthened(start)):
-                    found.append(_traced(self.developed(_traced(fit))))
-        return min(found, key=lambda fit: (not is_explained(fit), self.score(fit)), default=None)
+    def with_bound(self, plain: Fit) -> Fit | None:
+        """Stand-ins for the bound would hide it, so the search also starts from a linear model."""
+        dataset = plain.problem.dataset
+        starts = [plain, self.lengthened(self.started(dataset, linear_start(dataset, self.budget)))]
+        tried = [self._best(fit, bounded(fit)) for fit in starts if fit]
+        found = self._winner(fit for fit in tried if len(fit.formula.bounds) > len(plain.formula.bounds))
+        return found if found and found.formula.bounds else None
 
-    def started(self, dataset: Dataset, formula: Formula | None) -> Fit | None:
-        """A rough fit on short segments, which finds the constants from farther away. By default, of a linear model."""
+    def with_hidden(self, plain: Fit) -> Fit | None:
+        ranked = []
+        with self.budget.share(1 / 3):
+            for dataset, formulas in lagged_starts(plain):
+                fits = filter(None, (self.started(dataset, each) for each in formulas if self.budget.allows()))
+                ranked += enumerate(sorted(fits, key=lambda fit: fit.score))
+        # The best of each kind goes first, but a worse one may be nearer to the truth than one full of stand-ins.
+        ranked.sort(key=lambda each: (each[0], each[1].loss))
+        distinct: dict[frozenset, Fit] = {}
+        for _, fit in ranked:
+            distinct.setdefault(frozenset(fit.formula.terms), fit)
+        starts = filter(None, map(self.lengthened, list(distinct.values())[:MOST_STARTS]))
+        found = self._winner(map(_traced, starts))
+        return found and _traced(found)
+
+    def started(self, dataset: Dataset, formula: Formula) -> Fit | None:
+        """A rough fit on short segments, which finds the constants from farther away."""
         problem = ShootingProblem(dataset, dataset.training, dataset.horizon, self.budget, most_evidence=self.evidence)
-        return fit_constants(problem, formula or linear_start(dataset, self.budget), steps=ROUGH_STEPS)
+        return fit_constants(problem, stopped_at_clips(dataset, formula), steps=ROUGH_STEPS)
 
     def lengthened(self, fit: Fit | None) -> Fit | None:
-        return fit and refitted(fit, horizon=HORIZONS * fit.problem.horizon)
+        return fit and refitted(fit, horizon=self.horizons * fit.problem.horizon, bridges=self.bridges)
 
-    def best(self, fit: Fit, formulas: Iterator[Formula]) -> Fit:
-        tried = (fit_constants(fit.problem, each, fit, ROUGH_STEPS) for each in formulas if self.budget.allows())
-        return min([fit, *filter(None, tried)], key=lambda each: each.score)
+    def _winner(self, starts: Iterable[Fit]) -> Fit | None:
+        """Each is developed until one leaves nothing. The library's shapes cost most, so only the best gets them."""
+        found: list[Fit] = []
+        for start in starts:
+            with self.budget.share(1 / 2):
+                found.append(self._developed(start))
+            if found[-1].is_at_floor or not self.budget.allows():
+                break
+        best = min(found, key=lambda fit: (not is_explained(fit), self.evidence * fit.loss + fit.cost), default=None)
+        if not best or best.is_at_floor or not self.budget.allows():
+            return best
+        dataset = best.problem.dataset
+        inputs = range(len(dataset.data.signals.states), dataset.vocabulary.width)
+        shaped = min([best, *recast(best, dataset.vocabulary, inputs)], key=lambda fit: fit.score)
+        return best if shaped is best else self._developed(shaped)
 
-    def developed(self, fit: Fit) -> Fit:
+    def _developed(self, fit: Fit) -> Fit:
         """An error in the reading, the bounds, the shapes or the terms hides the others, so each has turns."""
         for _ in range(ROUNDS):
-            before = fit
-            fit = self._weighed(best_reading(self._weighed(fit)))
-            if not fit.is_at_floor:
-                fit = self.best(fit, bounded(fit))
-                fit = self.best(fit, bent(fit))
-            fit = refined(refitted(fit) or fit, _propose, EXPANSIONS)
-            if fit.is_at_floor or not self.budget.allows():
+            terms, fit = frozenset(fit.formula.terms), self._weighed(best_reading(self._weighed(fit)))
+            if not fit.is_at_floor:  # a root may pay only together with a bound
+                shaped = [fit, *self._tried(fit, bent(fit))]
+                fits = (self._best(each, chain(bounded(each), spilled(each))) for each in shaped)
+                fit = min(fits, key=lambda each: each.score)
+            fit = refined(self._best(fit, unbounded(fit)), _propose, EXPANSIONS)
+            if fit.is_at_floor or frozenset(fit.formula.terms) == terms or not self.budget.allows():
                 break
-            if frozenset(fit.formula.terms) == frozenset(before.formula.terms):
-                shaped = min([fit, *recast(fit, fit.problem.dataset.vocabulary)], key=lambda each: each.score)
-                if shaped is fit:
-                    break
-                fit = shaped
         return self._weighed(best_reading(self._weighed(fit)))
+
+    def _best(self, fit: Fit, formulas: Iterable[Formula]) -> Fit:
+        return min([fit, *self._tried(fit, formulas)], key=lambda each: each.score)
+
+    def _tried(self, fit: Fit, formulas: Iterable[Formula]) -> list[Fit]:
+        return list(filter(None, (fit_constants(fit.problem, each, fit) for each in formulas if self.budget.allows())))
 
     def _weighed(self, fit: Fit) -> Fit:
         most = np.inf if fit.is_at_floor or is_nearly_white(fit) else self.evidence
-        return Fit(replace(fit.problem, most_evidence=most), fit.attempt)
+        return fit if most == fit.problem.most_evidence else Fit(replace(fit.problem, most_evidence=most), fit.attempt)
 
 
 def _propose(fit: Fit, vocabulary: Vocabulary) -> Terms:
-    """A sensor's reading only follows its state."""
+    """A lagging sensor's reading is no factor, and its rate takes no more terms."""
     terms = (propose_products if fit.formula.form is QUOTIENT else propose_mechanical)(fit, vocabulary)
     sensors = set(fit.formula.outputs) - {*vocabulary.plain, *vocabulary.angles}
-    return {
-        slot: each
-        for slot, each in terms.items()
-        if slot.role == "argument" or slot.key not in sensors or slot.role in ("mass", "potential")
-    }
+    return {slot: each for slot, each in terms.items() if not (slot.role in OUTPUT_ROLES and slot.key in sensors)}
 
 
 def _traced(fit: Fit) -> Fit:
