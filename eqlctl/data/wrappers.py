@@ -69,7 +69,7 @@ class Tap:
 
     def __enter__(self) -> Self:
         core = self.env.unwrapped
-        self._own = {name: vars(core)[name] for name in ("step", "reset") if name in vars(core)}
+        self._own: dict[str, Any] = {name: vars(core)[name] for name in ("step", "reset") if name in vars(core)}
         step, reset = core.step, core.reset
 
         def recorded_step(action: Any) -> Any:

@@ -64,7 +64,7 @@ def fitted_to(
 def in_users_names(env: gym.Env, signals: Signals, own: Mapping[str, Any], *, is_renamed: bool) -> dict[str, Any]:
     """What an env says of its entries, under the user's names for them if `is_renamed`, or else where its own hold."""
     labels = dict(zip(getattr(env.unwrapped, "observes", ()), signals.sensors.observes))
-    names = {name: labels.get(name, name) if is_renamed else name for name in own}
+    names: dict[str, Any] = {name: labels.get(name, name) if is_renamed else name for name in own}
     return {names[name]: value for name, value in own.items() if names[name] in signals.states}
 
 

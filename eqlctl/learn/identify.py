@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
-from eqlctl.data.trial import Trial, as_trials
-from eqlctl.errors import require_positive, require_whole
+from eqlctl.data.trial import Trial, as_trials, matched
+from eqlctl.errors import EqlctlError, require_positive, require_whole
 from eqlctl.learn.budget import Budget, log, one_quiet_thread
 from eqlctl.learn.judge.bounds import with_clips_as_bounds
 from eqlctl.learn.judge.record import learned_model, refitted_model
@@ -19,8 +19,9 @@ from eqlctl.learn.search.unmeasured import extended
 from eqlctl.model.model import Model
 
 WORK, JUDGING_WORK = 2e10, 4e9  # together, about 40 s of one core
-LATE_SHARE = 0.85
+HIDDEN_WORK = 0.75  # of `WORK`, added for each hidden state
 SEARCH_SHARE = 0.85  # of `max_seconds`; the rest is for the last fit and the verdict
+MOST_HIDDEN = 4
 
 
 def identify(
@@ -36,31 +37,35 @@ def identify(
     Args:
         method: "eql", "lstm", a configured one such as `EQL(training=2)`, or your own `Proposer`. "network" gives the
             EQL÷ network's own equations, with no search for terms.
+        hidden: add up to that many states that nothing measures, where they predict clearly better. They come last in
+            `model.states`.
         max_seconds: return the best model found by about then. Without it the work is bounded, and the result
             does not depend on the clock.
     """
     require_whole(0, seed=seed, hidden=hidden)
     trials, proposer, budget = as_trials(trials), proposer_for(method), _budget(max_seconds)
+    if hidden > MOST_HIDDEN or (hidden and isinstance(proposer, Network)):
+        raise EqlctlError(f'hidden must be at most {MOST_HIDDEN}, and 0 with method="network", not {hidden}')
+    budget.left *= (shares := 1 + HIDDEN_WORK * hidden)
     with one_quiet_thread():
-        with budget.share(SEARCH_SHARE / (1 + hidden / 2), "Searching for terms"):
+        with budget.share(SEARCH_SHARE, "Searching for terms"):
             dataset = prepare(trials)
             if isinstance(proposer, Network):
                 selection = select_network(dataset, proposer, budget, seed)
             else:
-                selection = select(dataset, proposer, budget, seed)
-        budget.left += WORK * hidden / 2
-        with budget.share(LATE_SHARE):
-            chosen = selection.chosen if isinstance(proposer, Network) else extended(selection.chosen, hidden, budget)
-            selection = selection if chosen is selection.chosen else Selection(chosen, [], {}, selection.weak)
+                with budget.share(1 / shares):
+                    selection = select(dataset, proposer, budget, seed)
+                if (chosen := extended(selection.chosen, hidden, budget)) is not selection.chosen:
+                    selection = Selection(chosen, [], {}, selection.weak)
         log.info("Judging the result")
         budget.left = JUDGING_WORK
-        model = learned_model(judge(selection.chosen, selection.others), selection, proposer.name)
+        model = learned_model(judge(selection.chosen, selection.others, hidden), selection, proposer.name)
         return with_clips_as_bounds(model, trials, dataset.clips)
 
 
 def refit(model: Model, trials: Trial | Iterable[Trial], *, max_seconds: float | None = None) -> Model:
     """See `Model.refit`."""
-    trials, budget = model.in_my_order(trials), _budget(max_seconds)
+    trials, budget = matched(as_trials(trials), model.signals.without_hidden), _budget(max_seconds)
     with one_quiet_thread():
         return refitted_model(judge(fit_given(model, prepare(trials, model.delay), budget), []), model)
 

@@ -131,9 +131,11 @@ def success(rates: "pd.DataFrame") -> Figure:
 def closed_loop(outcome: Outcome) -> Figure:
     """Each state and input against time, with targets dashed and limits dotted."""
     episode, signals = outcome.episode, outcome.episode.signals
-    figure, axes = _panels(len(signals.variables), 1, 1.25, share_x=True)
+    columns = zip(signals.variables, [*episode.states.T, *episode.inputs.T])
+    known = {name: values for name, values in columns if not np.isnan(values).all()}
+    figure, axes = _panels(len(known), 1, 1.25, share_x=True)
     bounds = {**dict(zip(signals.inputs, signals.input_bounds)), **outcome.limits}
-    for axis, name, values in zip(axes, signals.variables, [*episode.states.T, *episode.inputs.T]):
+    for axis, (name, values) in zip(axes, known.items()):
         if name in signals.inputs:
             axis.stairs(values, episode.time, baseline=None, color=ORANGE, linewidth=1.3)
         else:

@@ -53,7 +53,7 @@ def logs(name: str, noise: float, seed: int) -> list[eqlctl.Trial]:
 def learn(plant: str, noise: float, seed: int) -> dict[str, Any]:
     """The error is of predictions 1 s ahead on a third trial, as a share of each state's deviation."""
     *trials, test = logs(plant, noise, seed)
-    identify, found = eqlctl.identify, {}
+    identify, found = eqlctl.identify, dict[str, Any]()
     for hidden in (0, 1):
         began = perf_counter()
         model = identify(trials, hidden=hidden, seed=seed)
@@ -73,3 +73,11 @@ def tanks(data: str, hidden: int, seed: int) -> dict[str, Any]:
     model = identify(trials, hidden=hidden, seed=seed)
     run = model.simulate([table["yVal"][0]], table["uVal"][:-1])[:, 0]
     return {"s": perf_counter() - began, "RMS": np.sqrt(np.mean((run - table["yVal"]) ** 2)), "model": str(model)}
+
+
+if __name__ == "__main__":
+    parts: dict[str, tuple[Any, Any]] = {
+        "plants": (lambda _, **cell: learn(**cell), grid(plant=PLANTS, noise=[0.0, 0.01], seed=harness.seeds(2))),
+        "tanks": (tanks, grid(hidden=[0, 1], seed=harness.seeds(3))),
+    }
+    harness.main(__doc__, parts, needs_data=True)

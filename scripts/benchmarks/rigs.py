@@ -39,7 +39,7 @@ class RigEnv(gym.Env):
         self.truth, self._rig, self._noise = rig.plant.model(rig.dt, np.random.default_rng(seed)), rig, noise
         self.dt, self.observes, self.input_names = rig.dt, self.truth.states[: rig.seen], self.truth.inputs
         self.angles = [name for name in self.truth.angles if name in self.observes]
-        self.action_space = gym.spaces.Box(*np.float32(np.transpose(self.truth.signals.input_bounds)))
+        self.action_space = gym.spaces.Box(*np.array(self.truth.signals.input_bounds, np.float32).T)
         self.observation_space = gym.spaces.Box(-np.inf, np.inf, (len(self.observes),), np.float64)
         names = list(map(sympy.Symbol, self.truth.signals.variables))
         self._rates = sympy.lambdify([names], list(self.truth.equations.values()), "math", cse=True)
@@ -120,5 +120,34 @@ TUNING = {
     ),
     "stick": Rig(
         _plant({"a": "w", "w": "{15}*sin(a) + {10}*u"}, {"u": (-2, 2)}, None, ("a",)), {"a": (-0.6, 0.6)}, (1, 3)
+    ),
+}
+
+# ... and these were only reported.
+_SMALL = {"x": "vx", "z": "vz", "a": "w", "vx": "-{30}*(left + right)*sin(a)"}
+_SMALL |= {"vz": "{30}*(left + right)*cos(a) - 9.81", "w": "{400}*(right - left)"}
+_THRUST = {"x": "vx", "z": "vz", "a": "w", "vx": "-{0.7}*thrust*sin(a) - {0.1}*vx"}
+_THRUST |= {"vz": "{0.7}*thrust*cos(a) - 9.81 - {0.1}*vz", "w": "{40}*torque"}
+_HEAVY_BEAM = _BEAM | {"w": "({1}*u - 0.1*r*v*w - 0.4905*r*cos(a) - {0.02}*w)/({0.12} + 0.05*r**2)"}
+_SHOULDER = {"a": "w", "w": "{12}*u - {14}*cos(a) - {0.8}*w - {1}*tanh(20*w)"}
+RIGS = {
+    "planar quadrotor": Rig(
+        _plant(_SMALL, {"left": (0, 0.4), "right": (0, 0.4)}, None, ("a",)),
+        {"x": (-1.5, 1.5), "z": (-1, 1), "a": (-0.7, 0.7)},
+        _FLIGHT,
+    ),
+    "thrust and torque": Rig(
+        _plant(_THRUST, {"thrust": (0, 30), "torque": (-0.5, 0.5)}, None, ("a",)),
+        {"x": (-2, 2), "z": (-1.5, 1.5), "a": (-1, 1)},
+        _FLIGHT,
+    ),
+    "ball and heavy beam": Rig(
+        _plant(_HEAVY_BEAM, {"u": (-1.5, 1.5)}, None, ("a",)), {"r": (-0.6, 0.6), "a": (-0.4, 0.4)}, (0.6, 0.4, 1, 1.5)
+    ),
+    "shoulder": Rig(
+        _plant(_SHOULDER, {"u": (-3, 3)}, None, ("a",)), {"a": (-1, 1), "w": (-5, 5)}, (1, 3), 0.01, late=1
+    ),
+    "tank": Rig(
+        _plant({"h": "{0.04}*u - {0.02}*sqrt(Abs(h))"}, {"u": (0, 1)}, (0.5,)), {"h": (0.1, 1)}, (0.5,), 0.5, 300
     ),
 }

@@ -7,13 +7,16 @@ import measures
 import mujoco
 import numpy as np
 import pytest
+import rigs
 from gymnasium.utils.env_checker import check_env
 
 import eqlctl
 from eqlctl import EqlctlError
 
 IDS = [name for name in gym.registry if name.startswith("eqlctl/")]
-VARIANTS = [(name, {}) for name in IDS] + [(measures.STANDARD, measures.varied_plant(seed)) for seed in range(4)]
+VARIANTS = [(name, {}) for name in IDS if name != rigs.LAB] + [
+    (measures.STANDARD, measures.varied_plant(seed)) for seed in range(4)
+]
 
 
 @pytest.mark.filterwarnings("ignore:.*(infinity|symmetric and normalized)")
@@ -40,7 +43,7 @@ def test_picture_follows_the_state(name):
     env = gym.make(name, render_mode="rgb_array")
     env.reset(seed=0)
     hanging = env.render()
-    env.unwrapped.state = np.zeros(env.observation_space.shape)
+    env.unwrapped.state = 0 * env.unwrapped.state
     assert hanging.dtype == np.uint8 and hanging.shape[2] == 3
     assert (hanging != env.render()).any(axis=2).sum() > 200
 

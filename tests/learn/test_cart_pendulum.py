@@ -52,7 +52,9 @@ def test_a_series_does_not_stand_in_for_the_bumps():
     assert error < 1e-4 and len(model.parameters) < 20
 
 
-def test_end_stops_are_left_out_and_reported(trials, model):
+def test_end_stops_are_left_out_and_reported(env):
+    trials = eqlctl.collect(env, limits={"x": (None, None)})
+    model = eqlctl.identify(trials)
     assert min(trial.states[:, 0].min() for trial in trials) < -2.4
     assert any("near the lowest x" in note for note in model.record.notes)
     assert model.record.ranges["x"][0] > -2.4

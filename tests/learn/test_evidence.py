@@ -79,7 +79,8 @@ def test_free_rods_are_a_lagrangian(count, reach):
 def test_stops_are_found_where_the_cart_hit_them_and_nowhere_else(noise):
     for seed in range(6):
         collected, clean = (
-            eqlctl.collect(gym.make(measures.STANDARD, sensor_noise=each), seed=seed) for each in (noise, 0)
+            eqlctl.collect(gym.make(measures.STANDARD, sensor_noise=each), seed=seed, limits={"x": (None, None)})
+            for each in (noise, 0)
         )
         x = np.concatenate([trial.states[:, 0] for trial in clean])
         assert prepare(collected).stops.keys() == {

@@ -108,5 +108,5 @@ class Stabilised:
         self._strength.update(usage)
         size = self._strength.value * np.clip(3 - 2 * usage / WANTED_USAGE, 0, 1) * (self._left > self._ending)
         if signals.action_values:
-            return self._rng.uniform(low, high) if self._rng.random() < SWITCHES * size else inputs
+            return self._rng.uniform(low, high, len(low)) if self._rng.random() < SWITCHES * size else inputs
         return inputs + size * (high - low) / 2 * self._levels(-1, 1, _longest_hold(self._strength.value, self._tap.dt))

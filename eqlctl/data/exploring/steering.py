@@ -100,12 +100,13 @@ class Steering:
         is_tilt = self._tilts(model)
         # What spins freely is only a disturbance. Left in the model, a pole near its top would have to be balanced.
         model = self._holding(model, guard.is_angle & ~guard.is_limited & ~is_tilt)
-        crossings, self._is_adrift = _crossings(self._responses(model)), not model.is_steerable[guard.is_limited].all()
-        self._pace(crossings)
-        self._wander(crossings)
+        is_kept, reach = guard.is_limited | is_tilt, np.where(is_tilt, TILT, guard.reach)[:, None]
+        crossings = _crossings(model.responses(2 ** DOUBLINGS[1]) / reach.T)
+        self._is_adrift = not model.is_steerable[guard.is_limited].all()
+        self._pace(crossings[is_kept])
+        self._wander(crossings[guard.is_limited])
 
         # Each row gives one kept reading from the model's state, as a share of its reach.
-        is_kept, reach = guard.is_limited | is_tilt, np.where(is_tilt, TILT, guard.reach)[:, None]
         misses, usages = np.eye(count, len(model.state)), np.eye(count, len(model.state))
         for rows, centre in ((misses, self._reference), (usages, guard.middle)):
             rows[:, -1] = np.where(is_tilt, wrap(model.readings - self._start), model.readings - centre)
@@ -169,7 +170,7 @@ class Steering:
         for angle in np.flatnonzero(self._may_tilt).tolist():
             span = slice(2 * _crossings(whole).max())
             direct = self._responses(self._holding(model, np.arange(len(guard.low)) == angle))[span].max(axis=0)
-            is_direct = model.is_felt.any(axis=1)[guard.is_limited] & (direct > THROUGH * whole[span].max(axis=0))
+            is_direct = model.is_felt[guard.is_limited].any(axis=1) & (direct > THROUGH * whole[span].max(axis=0))
             self._votes[angle] += (1 - is_direct.all() - self._votes[angle]) / VOTE_MEMORY
         return self._may_tilt & (self._votes > 1 / 2)
 

@@ -12,7 +12,6 @@ from typing import Any
 
 from eqlctl.learn.expression.forms import QUOTIENT, Form
 from eqlctl.learn.expression.terms import (
-    OUTPUT_ROLES,
     Factor,
     Monomial,
     Polynomial,
@@ -21,6 +20,7 @@ from eqlctl.learn.expression.terms import (
     Term,
     argument,
     combine,
+    moved_term,
     multiply,
     times,
     units_behind,
@@ -145,17 +145,13 @@ class Formula:
         )
 
     def moved(self, column: Callable[[int], int]) -> "Formula":
-        """For variables that have changed their columns. A unit's key moves as a column of that number would."""
-
-        def slot_of(slot: Slot) -> Slot:
-            return slot._replace(key=column(slot.key)) if slot.role in ("argument", *OUTPUT_ROLES) else slot
-
-        def product(monomial: Monomial) -> Monomial:
-            return times(tuple(f if f.kind == "shape" else f._replace(key=column(f.key)) for f in monomial))
-
+        """For variables that have changed their columns."""
+        sums: dict[Slot, Polynomial] = {}
+        for slot, terms in self.sums.items():
+            sums[moved_term((slot, ()), column)[0]] = {moved_term((slot, m), column)[1]: c for m, c in terms.items()}
         return Formula(
-            {slot_of(slot): {product(m): c for m, c in terms.items()} for slot, terms in self.sums.items()},
-            frozenset((slot_of(slot), product(m)) for slot, m in self.fixed),
+            sums,
+            frozenset(moved_term(term, column) for term in self.fixed),
             {column(unit): origin for unit, origin in self.origins.items()},
             self.form.moved(column),
         )

@@ -22,7 +22,6 @@ READABLE_TERMS, UNREADABLE_COST = 7, 60.0  # an approximation is only of use if 
 STAND_IN_COST = 25.0  # where the truth is out of reach, a unit or a denominator can mimic some of anything
 DEGREE_COST = 3.0  # so can long products: times the square of the factors beyond the first
 HIDDEN_STAND_IN_COST = 60.0  # a hidden state is so free that with a few such terms it can mimic most things
-LEAK_COST = 2 * TERM_COST  # a lag can often be rewritten to lose its own decay, and is then hard to recognise
 MOST_CONSTANTS = 480  # in a whole model, so that their covariance fits in its file
 INSIDE_PROBES, AROUND_PROBES = 256, 512
 
@@ -110,7 +109,6 @@ class Prior:
             size_of(formula)
             + sum(map(self.extra, formula.terms))
             + HIDDEN_STAND_IN_COST * sum(self._is_stand_in(formula, term) for term in formula.terms if self.hidden)
-            + LEAK_COST * sum(not self._leaks(formula, slot) for slot, _ in self._drives(formula))
             + NEARBY_POLE_COST * has_pole
             + UNREADABLE_COST * excess
         )
@@ -136,8 +134,13 @@ class Prior:
         held = [term for term in formula.fixed if term[0].role == "numerator" and term[0].key in self.hidden]
         return [term for term in held if self.hidden.isdisjoint(variables_behind(formula.sums, term[1]))]
 
-    def _leaks(self, formula: Formula, slot: Slot) -> bool:
-        return any(each == slot and slot.key in variables_behind(formula.sums, m) for each, m in formula.terms)
+    def is_leak(self, formula: Formula, term: Term) -> bool:
+        """Whether it is a hidden lag's own decay. Equations that are rewritten without that are hard to read."""
+        slot = term[0]
+        own = [
+            each for each in formula.terms if each[0] == slot and variables_behind(formula.sums, each[1]) == {slot.key}
+        ]
+        return own == [term] and any(each == slot for each, _ in self._drives(formula))
 
     def extra(self, term: Term) -> float:
         """The cost, beyond its size, of a curved input, a joint force that is no friction, or a likely stand-in."""

@@ -1,6 +1,6 @@
 """Factors, their products, and sums of those."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from itertools import combinations_with_replacement
 from math import comb
 from typing import NamedTuple
@@ -56,6 +56,13 @@ def argument(unit: int) -> Slot:
 
 def times(*monomials: Monomial) -> Monomial:
     return tuple(sorted(factor for monomial in monomials for factor in monomial))
+
+
+def moved_term(term: Term, column: Callable[[int], int]) -> Term:
+    """For variables that have changed their columns. A unit's key moves as a column of that number would."""
+    slot, monomial = term
+    slot = slot._replace(key=column(slot.key)) if slot.role in ("argument", *OUTPUT_ROLES) else slot
+    return slot, times(tuple(f if f.kind == "shape" else f._replace(key=column(f.key)) for f in monomial))
 
 
 def multiply(left: Polynomial, right: Polynomial) -> Polynomial:

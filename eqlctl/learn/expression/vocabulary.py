@@ -11,6 +11,7 @@ from eqlctl.learn.expression.terms import (
     Slot,
     Term,
     argument,
+    moved_term,
     units_in,
     variable,
     variables_behind,
@@ -55,8 +56,7 @@ class Vocabulary:
         found.families = {column(unit): family for unit, family in self.families.items()}
         found.sharpest = {column(unit): most for unit, most in self.sharpest.items()}
         for key, source in self.sources.items():
-            terms = [key] if isinstance(key, str) else Formula({key[0]: {key[1]: 1.0}}).moved(column).sums.items()
-            found.sources |= {each if isinstance(each, str) else (each[0], *each[1]): source for each in terms}
+            found.sources[key if isinstance(key, str) else moved_term(key, column)] = source
         return found
 
     def add_plain(self, column: int) -> None:

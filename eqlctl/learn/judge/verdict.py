@@ -48,8 +48,11 @@ class Judgement(NamedTuple):
     notes: list[str]
 
 
-def judge(chosen: Fit, others: Sequence[Fit]) -> Judgement:
-    """`exact` and `noise` need a residual at rounding level or white, few steps left out, and no rival."""
+def judge(chosen: Fit, others: Sequence[Fit], hidden: int = 0) -> Judgement:
+    """`exact` and `noise` need a residual at rounding level or white, few steps left out, and no rival.
+
+    `hidden` states were searched for.
+    """
     final, tested = _on_all_data(chosen), _on_held_out(chosen)
     dataset, data = final.problem.dataset, final.problem.dataset.data
     is_white = tested is not None and is_explained(tested) and is_explained(final)
@@ -65,7 +68,10 @@ def judge(chosen: Fit, others: Sequence[Fit]) -> Judgement:
         verdict = "exact" if final.is_at_floor else "noise"
     elif not (is_white and final.formula.terms) and _is_poor(chosen):
         verdict = "poor"
-    notes += [] if is_white or followers or data.signals.hidden else _lag_notes(final)
+    if (added := len(data.signals.hidden)) < hidden:
+        notes.append(f"Added {added} of the {hidden} hidden states allowed: no more predicted clearly better.")
+    elif not (is_white or followers or data.signals.hidden):
+        notes += _lag_notes(final)
     confounded = tuple(data.signals.variables[each.column] for each in followers)
     covariance = widening**2 * final.covariance + delay_covariance(final)
     return Judgement(chosen, final, covariance, verdict, ranges, believed, confounded, notes)

@@ -138,8 +138,8 @@ class Dataset:
     def stepped(self, stepping: Stepping) -> "Dataset":
         return replace(self, motion=replace(self.motion, stepping=stepping))
 
-    def across_clips(self) -> tuple["Dataset", Array]:
-        """With the clipped steps valid, though still not believed; and a mask of all that a simulation may cross."""
+    def across_clips(self) -> "Dataset":
+        """With the clipped steps valid, though still not believed, and with none left out for its residual."""
         old, fine = self.data, self.fine
         is_clipped = np.any([np.zeros_like(fine.valid), *(clip.steps for clip in self.clips)], axis=0)
         data = replace(fine, valid=fine.valid | is_clipped, delay=old.delay, is_smooth=old.is_smooth)
@@ -148,8 +148,7 @@ class Dataset:
         stops = {place: near[steps] for place, near in self.stops.items()}
         clipped = np.diff(np.interp(data.time, fine.time, np.cumsum(np.append(0, is_clipped)))) > 0
         missed, reserved = np.zeros_like(data.valid), self.reserved[steps]
-        found = replace(self, data=data, stops=stops, missed=missed, reserved=reserved, is_clipped=clipped)
-        return found, replace(found, is_clipped=False).believed
+        return replace(self, data=data, stops=stops, missed=missed, reserved=reserved, is_clipped=clipped)
 
     def without_stops(self, misses: dict[int, Array]) -> "Dataset":
         """Given what a fit cannot explain of some rates."""

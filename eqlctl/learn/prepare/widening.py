@@ -16,18 +16,20 @@ def columns_after(states: int, role: int | None) -> Callable[[int], int]:
     return lambda column: states if column == role else column + (column >= states)
 
 
-def widened(dataset: Dataset, guess: Array, role: int | None = None, name: str | None = None) -> Dataset:
+def widened(
+    dataset: Dataset, guess: Array, role: int | None = None, *, name: str = "", is_angle: bool = False
+) -> Dataset:
     """With a `role`, the column that had it is left as a sensor's reading, on which no rate depends."""
     data, signals, new = dataset.data, dataset.data.signals, dataset.data.states.shape[1]
     name = name or next(each for number in count(1) if (each := f"z{number}") not in signals.variables)
     column = columns_after(new, role)
-    angles = (name,) * (role is not None and bool(signals.is_angle[role]))
+    angles = (name,) * (is_angle if role is None else bool(signals.is_angle[role]))
     signals = signals.replace(
         states=(*signals.states, name), hidden=(*signals.hidden, name), angles=signals.angles + angles
     )
     groups = data.groups and data.groups._replace(means=np.column_stack([data.groups.means, guess[1:]]))
     vocabulary, shifted = dataset.vocabulary.widened(column), columns_after(new, None)
-    if role is None:
+    if role is None and not is_angle:
         vocabulary.add_plain(new)
     return replace(
         dataset,

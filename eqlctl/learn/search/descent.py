@@ -215,8 +215,10 @@ def _savings_on_dropping(formula: Formula) -> Array:
 
 
 def _is_essential(fit: Fit, term: Term) -> bool:
-    """A joint's own inertia, a bound, or a term whose loss would turn its unit too far for a first-order view."""
+    """A joint's inertia, a bound, a lag's decay, or a term whose loss would turn its unit too far for a linear view."""
     slot, monomial = term
+    if slot.role == "numerator" and slot.key in fit.problem.prior.hidden:
+        return fit.problem.prior.is_leak(fit.formula, term)
     if slot.role != "argument":
         return not monomial and (slot.role in SIDES or slot in (mass(k, k) for k in range(MAX_JOINTS)))
     polynomial = fit.formula.sums[slot]

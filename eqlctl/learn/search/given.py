@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from eqlctl.errors import EqlctlError
 from eqlctl.learn.budget import Budget
 from eqlctl.learn.expression import Formula, Polynomial, Slot
@@ -11,9 +13,11 @@ from eqlctl.learn.fit.problem import Fit, fit_constants
 from eqlctl.learn.fit.weak import WeakForm
 from eqlctl.learn.fit.whiteness import is_explained
 from eqlctl.learn.prepare.dataset import Dataset
+from eqlctl.learn.prepare.widening import estimated, widened
 from eqlctl.learn.search.approximation import approximation
 from eqlctl.learn.search.calibration import denoised, polished
 from eqlctl.learn.search.outliers import with_fewer_outliers, without_outliers
+from eqlctl.learn.search.unmeasured import recalibrated
 from eqlctl.model.model import Model
 
 
@@ -21,6 +25,10 @@ def fit_given(model: Model, dataset: Dataset, budget: Budget) -> Fit:
     parameters = model.parameters
     if len(parameters) > MOST_CONSTANTS:
         raise EqlctlError(f"{len(parameters)} parameters are more than the limit of {MOST_CONSTANTS} for a fit")
+    dataset = dataset.across_clips() if model.hidden else dataset
+    for name in model.hidden:
+        dataset = widened(dataset, np.zeros(len(dataset.data.states)), name=name, is_angle=name in model.angles)
+    dataset = estimated(dataset, model)
     known = tuple(
         (position, rate)
         for position, (rate, _) in model.rates.items()
@@ -33,7 +41,15 @@ def fit_given(model: Model, dataset: Dataset, budget: Budget) -> Fit:
     sums: dict[Slot, Polynomial] = {Slot("numerator", state): {} for state in dataset.learned}
     sums |= {Slot("parameter", place): {(): value} for place, value in enumerate(parameters.values())}
     blank = dataset.vocabulary.blank
-    formula = replace(blank, sums={**blank.sums, **sums}, form=Given(model.program_over(list(parameters))))
+    stops = tuple(
+        ((model.states.index(state), side), Slot("parameter", list(parameters).index(name)))
+        for state, names in model.form.bounds.items()
+        for side, name in enumerate(names)
+        if name
+    )
+    formula = replace(blank, sums={**blank.sums, **sums}, form=Given(model.program_over(list(parameters)), stops))
+    if model.hidden:
+        return recalibrated(dataset, formula, budget)
     # The weak form comes first, since it finds the constants from much farther away.
     weak = WeakForm(dataset, budget)
     if not (rough := fit_constants(weak.problem(formula.outputs), formula, steps=50)):

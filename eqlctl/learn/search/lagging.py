@@ -7,7 +7,7 @@ import numpy as np
 from scipy.ndimage import uniform_filter1d
 
 from eqlctl.learn.budget import Budget
-from eqlctl.learn.expression import Factor, Formula, Polynomial, Slot, Vocabulary, argument, variable
+from eqlctl.learn.expression import Columns, Factor, Formula, Polynomial, Slot, Vocabulary, argument, variable
 from eqlctl.learn.expression.forms import QUOTIENT
 from eqlctl.learn.expression.terms import variables_behind
 from eqlctl.learn.fit.problem import Fit
@@ -35,7 +35,11 @@ def lagged_starts(fit: Fit) -> Iterator[Starts]:
     """Each with one more state than the fit, from its own terms and from fresh ones."""
     dataset, data, budget = fit.problem.dataset, fit.problem.dataset.data, fit.problem.budget
     vocabulary, formula = dataset.vocabulary, dataset.vocabulary.bare(fit.formula)
-    for lag in likeliest_lags(dataset, np.zeros((0, len(data.valid))))[:MOST_TRIED]:
+    lags = likeliest_lags(dataset, Columns(formula, data.points()).predictions)[:MOST_TRIED]
+    # A short lag has passed for part of the delay.
+    for lag in lags + [
+        each._replace(seconds=data.delay / 2) for each in lags if data.dt <= data.delay < 2 * each.seconds
+    ]:
         yield _behind_input(with_less_delay(dataset, lag.seconds), formula, lag, budget)
     # Between an input and a position that is alone measured, a lag is the same wherever it stands.
     lone = [position for position, rate in dataset.motion.known if rate not in data.measured]
@@ -45,6 +49,19 @@ def lagged_starts(fit: Fit) -> Iterator[Starts]:
         if budget.allows():
             seconds = max(share * dataset.scale, data.dt)
             yield _behind_sensor(with_less_delay(dataset, seconds), formula, state, seconds, budget)
+
+
+def fed_back(fit: Fit) -> Iterator[Formula]:
+    """With a state acting back on the hidden one that drives it, as a motor's speed does on its current.
+
+    Two lags in a row are pushed to equal rates by data that swings, and from there no slope leads on.
+    """
+    sums, signals = fit.formula.sums, fit.problem.dataset.data.signals
+    for hidden in range(len(signals.logged), len(signals.states)):
+        own, z = Slot("numerator", hidden), (variable(hidden),)
+        for slot in (each for each in sums if each.role == "numerator" and each != own and z in sums[each]):
+            if z in sums.get(own, {}) and (variable(slot.key),) not in sums[own]:
+                yield fit.formula.changed({(own, (variable(slot.key),)): -(sums[own][z] ** 2) / sums[slot][z] / 4})
 
 
 def _behind_input(dataset: Dataset, formula: Formula, lag: Lag, budget: Budget) -> Starts:

@@ -15,7 +15,7 @@ from eqlctl.model.factors import KINDS
 from eqlctl.model.form import SIDES
 
 BAND, BAND_NOISE = 0.005, 6.0  # of a state's range and of its noise: the readings of one level lie within their sum
-PILED, LEAST_DWELL = 4.0, 0.02  # times the samples in the next band, of which a turn leaves 2.4; and their share of all
+PILED, LEAST_DWELL = 2.6, 0.02  # times the samples in the next band, of which a turn leaves 2.4; and their share of all
 HIDDEN_DWELLS = (0.03, 0.12)  # the shares of the time at which a hidden state's bound is first put
 
 

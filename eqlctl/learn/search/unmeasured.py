@@ -10,11 +10,12 @@ from itertools import chain
 import numpy as np
 
 from eqlctl.arrays import Array
+from eqlctl.errors import EqlctlError
 from eqlctl.learn.budget import Budget
-from eqlctl.learn.expression import Formula, Vocabulary
+from eqlctl.learn.expression import Formula, Monomial, Slot, Vocabulary
 from eqlctl.learn.expression.forms import QUOTIENT
-from eqlctl.learn.expression.terms import OUTPUT_ROLES
-from eqlctl.learn.fit.problem import Fit, fit_constants, refitted
+from eqlctl.learn.expression.terms import OUTPUT_ROLES, variables_behind
+from eqlctl.learn.fit.problem import Fit, fit_constants, measure, refitted
 from eqlctl.learn.fit.shooting import ShootingProblem, with_starts_fitted
 from eqlctl.learn.fit.whiteness import is_explained, is_nearly_white
 from eqlctl.learn.prepare.dataset import Dataset
@@ -23,11 +24,12 @@ from eqlctl.learn.propose.library import propose_products
 from eqlctl.learn.propose.protocol import Terms
 from eqlctl.learn.search.calibration import refined
 from eqlctl.learn.search.descent import PROGRESS
-from eqlctl.learn.search.lagging import lagged_starts, linear_start
+from eqlctl.learn.search.lagging import fed_back, lagged_starts, linear_start
 from eqlctl.learn.search.mechanisms import propose_mechanical
 from eqlctl.learn.search.reading import best_reading
 from eqlctl.learn.search.reshaping import recast
 from eqlctl.learn.search.stores import bent, bounded, dwellers, spilled, stopped_at_clips, unbounded
+from eqlctl.model.factors import KINDS
 
 HORIZONS = (4, 12)  # in a segment, so that its free start cannot stand in for the equations
 FORGETS = 1.4  # in loss: if the longer segments do not double the error, the plant forgets its start, and they serve
@@ -43,12 +45,10 @@ def extended(chosen: Fit, hidden: int, budget: Budget) -> Fit:
     may_stop = not is_settled and any(dwellers(chosen.problem.dataset))
     if (is_settled and chosen.is_at_floor) or not (hidden or may_stop) or not budget.allows():
         return chosen
-    dataset, bridges = chosen.problem.dataset.across_clips()
-    stage, best = _Stage(budget, EVIDENCE * len(dataset.learned), bridges, HORIZONS[0]), chosen
-    if not (plain := stage.lengthened(stage.started(dataset, chosen.formula))):
+    stage, plain = _Stage.begun(chosen.problem.dataset.across_clips(), chosen.formula, budget)
+    if not plain:
         return chosen
-    if (longer := refitted(plain, horizon=HORIZONS[1] * dataset.horizon)) and longer.loss < plain.loss + FORGETS:
-        stage, plain = replace(stage, horizons=HORIZONS[1]), longer
+    best = chosen
     if may_stop:
         with budget.share(1 / (1 + 2 * hidden), "Looking for bounds"):
             stopped = stage.with_bound(plain)
@@ -63,6 +63,14 @@ def extended(chosen: Fit, hidden: int, budget: Budget) -> Fit:
     return best
 
 
+def recalibrated(dataset: Dataset, formula: Formula, budget: Budget) -> Fit:
+    """The constants alone, of a formula with hidden states."""
+    stage, fit = _Stage.begun(dataset, formula, budget)
+    if not fit:
+        raise EqlctlError("the model's simulation diverges on these trials, so it cannot be refitted")
+    return _traced(stage.weighed(fit))
+
+
 @dataclass(frozen=True)
 class _Stage:
     """`evidence` and `bridges` are as in `ShootingProblem`, and a segment is `horizons` long."""
@@ -72,8 +80,22 @@ class _Stage:
     bridges: Array
     horizons: int
 
+    @classmethod
+    def begun(cls, dataset: Dataset, formula: Formula, budget: Budget) -> tuple["_Stage", Fit | None]:
+        """With the formula's fit on the longest segments that serve."""
+        bridges = replace(dataset, is_clipped=False).believed
+        stage = cls(budget, EVIDENCE * len(dataset.learned), bridges, HORIZONS[0])
+        fit = stage.lengthened(stage.started(dataset, formula))
+        if (
+            fit
+            and (longer := refitted(fit, horizon=HORIZONS[1] * dataset.horizon))
+            and longer.loss < fit.loss + FORGETS
+        ):
+            stage, fit = replace(stage, horizons=HORIZONS[1]), longer
+        return stage, fit and best_reading(stage.weighed(fit))
+
     def is_better(self, fit: Fit, other: Fit) -> bool:
-        if is_explained(fit) and is_explained(other := self._weighed(other)):
+        if is_explained(fit) and is_explained(other := self.weighed(other)):
             return fit.score < other.score - PROGRESS
         return is_explained(fit) or fit.loss < other.loss - CLEARLY_BETTER
 
@@ -86,11 +108,11 @@ class _Stage:
         return found if found and found.formula.bounds else None
 
     def with_hidden(self, plain: Fit) -> Fit | None:
-        ranked = []
+        ranked: list[tuple[int, Fit]] = []
         with self.budget.share(1 / 3):
             for dataset, formulas in lagged_starts(plain):
                 fits = filter(None, (self.started(dataset, each) for each in formulas if self.budget.allows()))
-                ranked += enumerate(sorted(fits, key=lambda fit: fit.score))
+                ranked += enumerate(sorted(fits, key=_score))
         # The best of each kind goes first, but a worse one may be nearer to the truth than one full of stand-ins.
         ranked.sort(key=lambda each: (each[0], each[1].loss))
         distinct: dict[frozenset, Fit] = {}
@@ -103,7 +125,8 @@ class _Stage:
     def started(self, dataset: Dataset, formula: Formula) -> Fit | None:
         """A rough fit on short segments, which finds the constants from farther away."""
         problem = ShootingProblem(dataset, dataset.training, dataset.horizon, self.budget, most_evidence=self.evidence)
-        return fit_constants(problem, stopped_at_clips(dataset, formula), steps=ROUGH_STEPS)
+        formula = formula if formula.form.has_given_terms else stopped_at_clips(dataset, formula)
+        return fit_constants(problem, formula, steps=ROUGH_STEPS)
 
     def lengthened(self, fit: Fit | None) -> Fit | None:
         return fit and refitted(fit, horizon=self.horizons * fit.problem.horizon, bridges=self.bridges)
@@ -121,38 +144,56 @@ class _Stage:
             return best
         dataset = best.problem.dataset
         inputs = range(len(dataset.data.signals.states), dataset.vocabulary.width)
-        shaped = min([best, *recast(best, dataset.vocabulary, inputs)], key=lambda fit: fit.score)
+        shaped = min([best, *recast(best, dataset.vocabulary, inputs)], key=_score)
         return best if shaped is best else self._developed(shaped)
 
     def _developed(self, fit: Fit) -> Fit:
         """An error in the reading, the bounds, the shapes or the terms hides the others, so each has turns."""
         for _ in range(ROUNDS):
-            terms, fit = frozenset(fit.formula.terms), self._weighed(best_reading(self._weighed(fit)))
-            if not fit.is_at_floor:  # a root may pay only together with a bound
-                shaped = [fit, *self._tried(fit, bent(fit))]
-                fits = (self._best(each, chain(bounded(each), spilled(each))) for each in shaped)
-                fit = min(fits, key=lambda each: each.score)
-            fit = refined(self._best(fit, unbounded(fit)), _propose, EXPANSIONS)
+            terms, fit = frozenset(fit.formula.terms), self.weighed(best_reading(self.weighed(fit)))
+            with self.budget.share(1 / 2):
+                if not fit.is_at_floor:  # a root may pay only together with a bound
+                    shaped = [fit, *self._tried(fit, bent(fit))]
+                    fits = [self._best(each, chain(bounded(each), spilled(each))) for each in shaped]
+                    fit = min([*fits, *self._tried(fit, fed_back(fit))], key=_score)
+            fit = self._best(fit, unbounded(fit))
+            fit = min(refined(fit, _propose, EXPANSIONS), fit, key=_score)
             if fit.is_at_floor or frozenset(fit.formula.terms) == terms or not self.budget.allows():
                 break
-        return self._weighed(best_reading(self._weighed(fit)))
+        return self.weighed(best_reading(self.weighed(fit)))
 
     def _best(self, fit: Fit, formulas: Iterable[Formula]) -> Fit:
-        return min([fit, *self._tried(fit, formulas)], key=lambda each: each.score)
+        return min([fit, *self._tried(fit, formulas)], key=_score)
 
     def _tried(self, fit: Fit, formulas: Iterable[Formula]) -> list[Fit]:
         return list(filter(None, (fit_constants(fit.problem, each, fit) for each in formulas if self.budget.allows())))
 
-    def _weighed(self, fit: Fit) -> Fit:
+    def weighed(self, fit: Fit) -> Fit:
         most = np.inf if fit.is_at_floor or is_nearly_white(fit) else self.evidence
         return fit if most == fit.problem.most_evidence else Fit(replace(fit.problem, most_evidence=most), fit.attempt)
 
 
+def _score(fit: Fit) -> float:
+    return fit.score
+
+
 def _propose(fit: Fit, vocabulary: Vocabulary) -> Terms:
-    """A lagging sensor's reading is no factor, and its rate takes no more terms."""
-    terms = (propose_products if fit.formula.form is QUOTIENT else propose_mechanical)(fit, vocabulary)
-    sensors = set(fit.formula.outputs) - {*vocabulary.plain, *vocabulary.angles}
-    return {slot: each for slot, each in terms.items() if not (slot.role in OUTPUT_ROLES and slot.key in sensors)}
+    """A lagging sensor's rate takes no more terms, and a power does not grow into a series."""
+    formula = fit.formula
+    terms = (propose_products if formula.form is QUOTIENT else propose_mechanical)(fit, vocabulary)
+    sensors = set(formula.outputs) - {*vocabulary.plain, *vocabulary.angles}
+    powers = {factor for factor in vocabulary.factors_of(formula.units) if KINDS[factor.kind].has_exponent}
+
+    def is_series(slot: Slot, monomial: Monomial) -> bool:
+        raised = variables_behind(formula.sums, tuple(f for m in formula.sums[slot] for f in m if f in powers))
+        is_product = len(monomial) > 1 and not powers.isdisjoint(monomial)
+        return is_product or not raised.isdisjoint(variables_behind(formula.sums, monomial))
+
+    return {
+        slot: [monomial for monomial in listed if not is_series(slot, monomial)]
+        for slot, listed in terms.items()
+        if not (slot.role in OUTPUT_ROLES and slot.key in sensors)
+    }
 
 
 def _traced(fit: Fit) -> Fit:
@@ -162,4 +203,5 @@ def _traced(fit: Fit) -> Fit:
     if not whole:
         return fit
     traced = with_guesses(dataset, whole.attempt.smoothed(np.arange(len(dataset.data.states))))
-    return refitted(fit, 1, dataset=traced) or fit
+    problem = replace(fit.problem, dataset=traced)
+    return measure(problem, problem.simulate(fit.formula, fit.attempt.path[:, 0])) or fit
