@@ -5,11 +5,13 @@ from pathlib import Path
 from time import perf_counter
 from typing import Any
 
+import harness
 import numpy as np
 import pandas as pd
 from plants import Plant, noisy, random_levels, simulate
 
 import eqlctl
+from eqlctl.experiments.grid import grid
 
 U, FLOW = {"u": (-2.0, 2.0)}, {"u": (0.1, 2.0)}
 

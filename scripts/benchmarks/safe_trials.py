@@ -3,8 +3,6 @@
 import json
 import subprocess
 import sys
-import tempfile
-from pathlib import Path
 from time import perf_counter
 from typing import Any
 
@@ -20,28 +18,40 @@ from eqlctl.experiments.grid import grid
 CHECKED = 2000  # points, uniform within the limits and else over what the trials covered
 
 
+class Watched(gym.Wrapper):
+    """Keeps a packaged env's true states."""
+
+    def __init__(self, env: gym.Env) -> None:
+        super().__init__(env)
+        self.visited: list[Any] = []
+
+    def step(self, action: Any) -> Any:
+        result = super().step(action)
+        self.visited.append(result[-1]["state"])
+        return result
+
+
 def explore(rig: str, noise: float, seed: int, learns: bool = False) -> dict[str, Any]:
     """`peak` is the share of the way to a limit that the true states reached."""
+    env: Any
     if rig == "cart":
-        env: Any = gym.wrappers.RecordEpisodeStatistics(gym.make(measures.STANDARD, sensor_noise=noise))
-        visited, step, limits, seconds = [], env.step, env.unwrapped.limits, 10.0
-        env.step = lambda action: (result := step(action), visited.append(result[-1]["state"]))[0]
-        truth = measures.true_model(env)
+        env = Watched(gym.make(measures.STANDARD, sensor_noise=noise))
+        limits, seconds, truth = env.unwrapped.limits, 10.0, measures.true_model(env)
     else:
         chosen = (rigs.TUNING | rigs.RIGS)[rig]
         env, limits, seconds = rigs.RigEnv(chosen, seed, noise), chosen.limits, chosen.seconds
-        visited, truth = env.visited, env.truth
+        truth = env.truth
     try:
         trials = eqlctl.collect(env, seed=seed, seconds=seconds, limits=limits)
     except eqlctl.EqlctlError:
         return {"kept": False}
-    peak = rigs.usage(np.array(visited), truth.states, limits)
+    peak = rigs.usage(np.array(env.visited), truth.states, limits)
     found: dict[str, Any] = {"kept": peak < 1, "peak": peak}
     if learns:
         model = eqlctl.identify(trials, seed=seed)
         assert model.record
-        ranges = np.transpose([limits.get(name, model.record.ranges[name]) for name in truth.signals.variables])
-        x, u = np.split(np.random.default_rng(0).uniform(*ranges, (CHECKED, ranges.shape[1])), [len(truth.states)], 1)
+        low, high = np.transpose([limits.get(name, model.record.ranges[name]) for name in truth.signals.variables])
+        x, u = np.split(np.random.default_rng(0).uniform(low, high, (CHECKED, len(low))), [len(truth.states)], 1)
         rates = truth.derivative(x, u)
         error = (np.sqrt(np.mean((model.derivative(x, u) - rates) ** 2, axis=0)) / rates.std(axis=0)).max()
         found |= {"error": error, "exact or noise": model.record.verdict in ("exact", "noise")}
@@ -50,20 +60,13 @@ def explore(rig: str, noise: float, seed: int, learns: bool = False) -> dict[str
 
 def lab(rig: str, seed: int) -> dict[str, Any]:
     """The command itself, timed from its start. Its verdict is on the true states, and counts a touch of the rail."""
-    arguments = rigs.varied_lab(seed) if rig == "varied" else {}
+    arguments: dict[str, Any] = rigs.varied_lab(seed) if rig == "varied" else {}
     options = [f"--env-arg={name}={json.dumps(value)}" for name, value in arguments.items()]
-    with tempfile.TemporaryDirectory() as folder:
-        command = [sys.executable, "-m", "eqlctl", "swingup", "--env", rigs.LAB, "--seed", str(seed), "--out", folder]
-        began = perf_counter()
-        done = subprocess.run([*command, *options], capture_output=True, text=True, check=False)
-        seconds, trials = perf_counter() - began, eqlctl.load_trials(Path(folder) / "trials.npz")
-    rail = max(np.abs(trial.states[:, 0]).max() for trial in trials) / arguments.get("rail", 0.4)
-    return {
-        "swing-up": done.returncode == 0,
-        "share of the rail": rail,
-        "s": seconds,
-        "output": done.stdout + done.stderr,
-    }
+    command, began = [sys.executable, "-m", "eqlctl", "swingup", "--env", rigs.LAB, "--seed", str(seed)], perf_counter()
+    done = subprocess.run([*command, *options], capture_output=True, text=True, check=False)
+    found = {"swing-up": done.returncode == 0, "s": perf_counter() - began, "output": done.stdout + done.stderr}
+    eqlctl.collect(env := Watched(gym.make(rigs.LAB, **arguments)), seed=seed)  # the same trials again
+    return found | {"share of the rail": np.abs(env.visited)[:, 0].max() / arguments.get("rail", 0.4)}
 
 
 if __name__ == "__main__":

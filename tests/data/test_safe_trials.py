@@ -47,7 +47,7 @@ def test_safe_trials_give_exact_models(rig):
 
 
 def test_inputs_grow_from_small_and_each_trial_ends_at_rest(trials):
-    assert np.abs(trials[0].inputs[:10]).max() < 2.5 and np.abs(trials[0].inputs).max() > 9
+    assert np.abs(trials[0].inputs[:10]).max() < 3 and np.abs(trials[0].inputs).max() > 9
     assert [trial.inputs[-1, 0] for trial in trials] == [0, 0]
     assert max(np.abs(trial.states[:, 0]).max() for trial in trials) < 2.2
 

@@ -24,7 +24,7 @@ LOOK_AHEAD, LONGEST_HOLD, USUAL_MEMORY, VOTE_MEMORY = 32, 6, 30, 40  # strides
 DAMPING = 5.0  # strides: a state's speed costs as much as the distance that it covers in these
 EFFORT, FIRM_EFFORT = 0.1, 0.01  # the cost of a full input, where that of a state on its limit is 1
 SHARES = np.array([1, 0.6, 0.3, 0.1, 0, 0])  # of the dither, that are tried; the last is under the firm law
-AUTHORITY, URGENCY = 3.0, 6.0  # feedback may be this many dithers, plus this many half-ranges for each reach of drift
+URGENCY = 6.0  # feedback may be as large as the dither, plus this many half-ranges for each reach of drift
 PROBING, MOST_PROBING = 3.0, 0.4  # the same for the dither on an input whose effect has not yet shown
 TILT, THROUGH = 0.7, 0.3  # radians in which a slope holds; the share of a response that is left with the angle held
 
@@ -72,7 +72,7 @@ class Steering:
         steered = feedback = np.zeros(len(low))
         with suppress(np.linalg.LinAlgError):
             if model := self._model():
-                authority = AUTHORITY * strength + URGENCY * drift
+                authority = strength + URGENCY * drift
                 steered, feedback = self._steer(model, size * levels, authority, low, high)
         return np.where(self._is_felt, steered, feedback.clip(low + probe, high - probe) + probe * np.sign(levels))
 
