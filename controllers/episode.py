@@ -9,7 +9,7 @@ import numpy as np
 
 from eqlctl.arrays import Array, wrap
 from eqlctl.data.signals import Signals
-from eqlctl.data.wrappers import neutral_on_failure
+from eqlctl.data.wrappers import neutral_action, neutral_on_failure
 from eqlctl.model.model import Model
 
 Status = Literal[
@@ -131,7 +131,7 @@ def run_episode(
             if terminated or truncated:
                 break
         else:
-            env.step(signals.neutral_action)
+            env.step(neutral_action(env, signals))
     times, statuses = zip(*calls)
     return Episode(
         signals,

@@ -12,6 +12,7 @@ import sympy
 
 from eqlctl.data.trial import Trial
 from eqlctl.errors import EqlctlError, require_known
+from eqlctl.model.form import SIDES
 from eqlctl.model.model import Model
 from eqlctl.model.parsing import as_expression
 from eqlctl.model.printing import show
@@ -44,7 +45,7 @@ def assert_predicts(model: Model, trials: Sequence[Trial], *, max_error: float, 
 
 
 def differences(model: Model, expected: Expected, *, rtol: float = 0.01) -> list[str]:
-    """A line for each missing, extra and drifted term."""
+    """A line for each missing, extra and drifted term, and for each bound of an expected model that differs."""
     equations = expected.equations if isinstance(expected, Model) else {str(k): v for k, v in expected.items()}
     if not equations:
         raise EqlctlError("no expected equation was given, so nothing would be checked")
@@ -68,6 +69,10 @@ def differences(model: Model, expected: Expected, *, rtol: float = 0.01) -> list
                 lines.append(
                     f"drifted {where}: found {found[place]:.6g}, expected {wanted[place]:.6g} ({drift:.2%} off)"
                 )
+    for state, ends in expected.bounds.items() if isinstance(expected, Model) else ():
+        for side, found_end, end in zip(SIDES, model.bounds.get(state, (-np.inf, np.inf)), ends):
+            if np.isfinite(end) and not (np.isfinite(found_end) and abs(found_end - end) <= rtol * (abs(end) or 1)):
+                lines.append(f"the {side} {state} differs: found {found_end:.6g}, expected {end:.6g}")
     return lines
 
 

@@ -128,7 +128,7 @@ def control(
             fitted,
             made,
             target=options.numbers(target, "--target"),
-            limits=env_limits(made, fitted.signals, is_renamed=bool(observes)) | options.ranges(limits, "--limits"),
+            limits=env_limits(made, fitted.signals, is_renamed=True) | options.ranges(limits, "--limits"),
             seconds=seconds,
             seed=seed,
             tolerances=options.numbers(tolerance, "--tolerance") or None,

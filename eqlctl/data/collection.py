@@ -10,17 +10,18 @@ import gymnasium as gym
 import numpy as np
 
 from eqlctl.arrays import Array
-from eqlctl.data.description import declared_limits, describe, observed
+from eqlctl.data.description import describe
+from eqlctl.data.exploring.declared import joined_limits
 from eqlctl.data.exploring.excitation import Explorer, Stabilised, Unguarded
 from eqlctl.data.exploring.guard import Guard, View
 from eqlctl.data.exploring.steering import Steering
 from eqlctl.data.inference import with_inferred_names
-from eqlctl.data.limits import Limits, checked_limits, narrowed
+from eqlctl.data.limits import Limits, narrowed
 from eqlctl.data.rates import with_rates
 from eqlctl.data.signals import Signals, float32_bounds, rate_names
 from eqlctl.data.storage import save_trials
 from eqlctl.data.trial import Trial
-from eqlctl.data.wrappers import Tap, neutral_on_failure
+from eqlctl.data.wrappers import Tap, neutral_inputs, neutral_on_failure
 from eqlctl.errors import EqlctlError, require_positive, require_whole
 
 MAX_STEPS = 10_000_000
@@ -67,7 +68,7 @@ def collect(
         raise EqlctlError(
             f"{trials} trials of {seconds:g} s are {steps} steps of {tap.dt:g} s; collect takes from 1 to {MAX_STEPS}"
         )
-    recorder = _Recorder(tap, signals, checked_limits(limits or {}, signals.variables))
+    recorder = _Recorder(tap, signals, {} if limits is None else limits)
 
     def recorded() -> list[Trial]:
         named = describe(env, observes, angles, action_values, 1, tap)
@@ -81,6 +82,7 @@ def collect(
             collected = with_inferred_names(collected)
         return _differenced(collected) if signals.derived else collected
     except BaseException as error:
+        del tap.inner[-1:], tap.outer[-1:]  # the last observation may be the cause
         _rescue(_differenced(recorded()) if signals.derived else recorded(), error)
         raise
 
@@ -90,15 +92,11 @@ class _Recorder:
     signals: with the inputs' bounds narrowed to their limits.
     """
 
-    def __init__(self, tap: Tap, signals: Signals, limits: dict[str, tuple[float, float]]) -> None:
-        self._tap, self.signals, self._episodes = tap, narrowed(signals, limits), list[tuple[list, list]]()
-        # The env's own limits are in its own units, whatever its wrappers make of them.
-        core = tap.env.unwrapped
-        own = {name: ends for name, ends in declared_limits(core).items() if name not in limits}
-        given = {name: ends for name, ends in limits.items() if name in signals.states and np.isfinite(ends).any()}
-        views = [View(observed(core, None, (), None), own)] if own else []
-        views += [View(signals, given)] if given or not own else []
-        self._guard, self._has_own = Guard(views), bool(own)
+    def __init__(self, tap: Tap, signals: Signals, limits: Limits) -> None:
+        own, outer = joined_limits(tap.env, signals, limits)
+        self._tap, self.signals, self._episodes = tap, narrowed(signals, outer), list[tuple[list, list]]()
+        self._has_own = bool(own.limits)
+        self._guard = Guard([own] * self._has_own + [View(signals, outer)])
 
     def run(self, policy: Callable[[Any], Any] | None, trials: int, seconds: float, rng: np.random.Generator) -> None:
         tap, signals, guard, spent = self._tap, self.signals, self._guard, 0
@@ -108,17 +106,19 @@ class _Recorder:
             steps = max(1, round(seconds / tap.dt))
             return min(steps, trials * steps - spent)
 
+        neutral, time_limit = neutral_inputs(tap.env, signals), getattr(tap.env.spec, "max_episode_steps", None)
+
         while allowed() > 0:
-            observation, applied, taken = tap.reset(int(rng.integers(2**31))), signals.neutral, 0
+            observation, applied, taken = tap.reset(int(rng.integers(2**31))), neutral, 0
             entries, inputs = [_entries(signals, observation, 0)], list[Array]()
             self._episodes.append((entries, inputs))
             guard.begin([tap.innermost] * self._has_own + [observation])
             explorer = explorer or self._explorer(policy, trials * allowed(), rng)
-            explorer.begin(allowed())
+            explorer.begin(min(allowed(), time_limit or allowed()))
             while taken < allowed() and not tap.has_ended:
                 taken += 1
                 action = signals.action(
-                    explorer(observation, applied) if taken < allowed() else signals.neutral, bounds
+                    explorer(observation, applied) if taken not in (allowed(), time_limit) else neutral, bounds
                 )
                 applied = signals.inputs_of(action)
                 observation, is_cut_short = tap.step(action)

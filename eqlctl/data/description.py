@@ -1,12 +1,11 @@
 """From a Gymnasium env and what the user declares to `Signals`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
-from eqlctl.data.limits import checked_limits
 from eqlctl.data.signals import Part, Sensors, Signals, as_names, rate_names
 from eqlctl.data.wrappers import Tap, is_unchanged
 from eqlctl.errors import EqlctlError, require_known
@@ -28,15 +27,6 @@ def describe(
     """
     signals, actions = observed(env, observes, angles, order, tap), _actions(env.action_space, action_values)
     return signals.replace(inputs=_input_names(env, len(actions["input_bounds"]), signals.states, tap), **actions)
-
-
-def declared_limits(core: gym.Env) -> dict[str, tuple[float, float]]:
-    """Those that an unwrapped env gives for the states that it names."""
-    limits = getattr(core, "limits", None)
-    if not (isinstance(limits, Mapping) and hasattr(core, "observes")):
-        return {}
-    states = observed(core, None, (), None).states
-    return checked_limits({name: ends for name, ends in limits.items() if name in states}, states)
 
 
 def observed(

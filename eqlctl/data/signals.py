@@ -165,11 +165,6 @@ class Signals(Schema):
         return self.replace(states=self.logged, angles=[a for a in self.angles if a in self.logged], hidden=())
 
     @property
-    def neutral(self) -> Array:
-        """(inputs,) the input nearest to zero."""
-        return np.clip(0, *np.reshape(self.input_bounds, (-1, 2)).T)
-
-    @property
     def is_angle(self) -> Array:
         return np.array([name in self.angles for name in self.states])
 
@@ -205,10 +200,6 @@ class Signals(Schema):
             return self.first_action + int(np.lexsort((np.abs(values - inputs), is_outside))[0])
         action = np.minimum(np.maximum(inputs.astype(np.float32), bounds[0]), bounds[1])
         return action.reshape(self.action_space.shape) if self.action_space else action
-
-    @property
-    def neutral_action(self) -> Any:
-        return self.action(self.neutral, float32_bounds(*np.transpose(self.input_bounds)))
 
     def inputs_of(self, actions: Any) -> Array:
         """The input values of one action, or of a batch of them end to end."""

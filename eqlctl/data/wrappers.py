@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from copy import deepcopy
-from functools import wraps
+from functools import reduce, wraps
 from types import TracebackType
 from typing import Any, Self
 
@@ -12,7 +12,7 @@ import mujoco
 import numpy as np
 
 from eqlctl.arrays import Array, wrap
-from eqlctl.data.signals import Signals
+from eqlctl.data.signals import Signals, float32_bounds
 from eqlctl.errors import EqlctlError, require_positive
 
 MOST_COMPARED = 2000  # steps
@@ -23,12 +23,42 @@ _PLAIN = (gym.wrappers.TimeLimit, gym.wrappers.OrderEnforcing, gym.wrappers.Pass
 _RUNAWAYS = (mujoco.mjtWarning.mjWARN_BADQPOS, mujoco.mjtWarning.mjWARN_BADQVEL, mujoco.mjtWarning.mjWARN_BADQACC)
 
 
-def _wrappers(env: gym.Env) -> list[gym.Wrapper]:
-    return [env, *_wrappers(env.env)] if isinstance(env, gym.Wrapper) else []
+def wrappers(env: gym.Env) -> list[gym.Wrapper]:
+    return [env, *wrappers(env.env)] if isinstance(env, gym.Wrapper) else []
+
+
+def is_plain(env: gym.Env) -> bool:
+    """Whether it has no wrappers but those of `gym.make`."""
+    return all(isinstance(each, _PLAIN) for each in wrappers(env))
+
+
+def outer_inputs(env: gym.Env, signals: Signals, inner: float) -> Array:
+    """(inputs,) those that reach the innermost env as this value, through wrappers that rescale the action."""
+    rescalers = [each for each in wrappers(env) if isinstance(each, gym.wrappers.TransformAction)]
+    if not (rescalers and signals.action_space):
+        return np.full(len(signals.inputs), inner)
+    low, high = np.array([signals.action_space.low, signals.action_space.high])
+    passed = []
+    for inputs in (low, (low + high) / 2, high):
+        action = signals.action(inputs, float32_bounds(low, high))
+        passed.append(np.ravel(reduce(lambda action, each: each.action(action), rescalers, action)).astype(float))
+    first, middle, last = passed
+    if first.shape != low.shape or (first == last).any() or not np.allclose(middle - first, last - middle, rtol=1e-4):
+        return np.full(len(signals.inputs), inner)
+    return low + (inner - first) / (last - first) * (high - low)
+
+
+def neutral_inputs(env: gym.Env, signals: Signals) -> Array:
+    """(inputs,) those within the bounds that come nearest to zero at the machine."""
+    return outer_inputs(env, signals, 0.0).clip(*np.transpose(signals.input_bounds))
+
+
+def neutral_action(env: gym.Env, signals: Signals) -> Any:
+    return signals.action(neutral_inputs(env, signals), float32_bounds(*np.transpose(signals.input_bounds)))
 
 
 def require_sound_wrappers(wrapped: gym.Env) -> None:
-    for env in _wrappers(wrapped):
+    for env in wrappers(wrapped):
         if isinstance(env, gym.wrappers.MaxAndSkipObservation):
             raise EqlctlError(
                 "MaxAndSkipObservation mixes the states of two steps; to skip steps, use RepeatAction in its place"
@@ -116,7 +146,10 @@ class Tap:
 
 def is_unchanged(inner: Array, outer: Array, is_angle: bool = False) -> bool:
     """Whether a signal (n,) kept its zero and its scale on the way through, though it may be noisy or late."""
-    fits = []
+    is_finite, fits = np.isfinite(inner) & np.isfinite(outer), []
+    inner, outer = inner[is_finite], outer[is_finite]
+    if not is_finite.any():
+        return False
     for lag in range(min(MOST_LAG, len(inner) // 2) + 1):
         before = inner[: len(inner) - lag].astype(float)
         change = wrap(outer[lag:] - before) if is_angle else outer[lag:] - before
@@ -132,9 +165,9 @@ def is_unchanged(inner: Array, outer: Array, is_angle: bool = False) -> bool:
 def step_of(env: gym.Env, signals: Signals, dt: float | None) -> float:
     """Seconds per step. If a wrapper could repeat it, this resets the env and takes one with a neutral input."""
     with Tap(env, dt) as tap:
-        if dt is None and not all(isinstance(each, _PLAIN) for each in _wrappers(env)):
+        if dt is None and not is_plain(env):
             tap.reset(None)
-            tap.step(signals.neutral_action)
+            tap.step(neutral_action(env, signals))
     return tap.dt
 
 
@@ -145,7 +178,7 @@ def neutral_on_failure(env: gym.Env, signals: Signals) -> Iterator[None]:
         yield
     except BaseException as error:
         try:
-            env.step(signals.neutral_action)
+            env.step(neutral_action(env, signals))
         except gym.error.ResetNeeded:
             pass  # nothing was ever sent
         except Exception as failure:

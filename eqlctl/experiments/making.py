@@ -7,7 +7,9 @@ from typing import Any
 
 import gymnasium as gym
 
-from eqlctl.data.description import declared_limits, describe
+from eqlctl.data.description import describe
+from eqlctl.data.exploring.declared import declared_limits
+from eqlctl.data.limits import narrowed
 from eqlctl.data.signals import Signals
 from eqlctl.data.wrappers import step_of
 from eqlctl.errors import EqlctlError, listing
@@ -69,4 +71,7 @@ def in_users_names(env: gym.Env, signals: Signals, own: Mapping[str, Any], *, is
 
 
 def env_limits(env: gym.Env, signals: Signals, *, is_renamed: bool) -> dict[str, Any]:
-    return in_users_names(env, signals, declared_limits(env.unwrapped), is_renamed=is_renamed)
+    own, outer = declared_limits(env, signals)
+    bounds = dict(zip(signals.inputs, narrowed(signals, outer).input_bounds))
+    outer = {name: bounds.get(name, ends) for name, ends in outer.items()}
+    return in_users_names(env, signals, own.limits, is_renamed=is_renamed) | outer

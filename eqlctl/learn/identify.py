@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from eqlctl.data.trial import Trial, as_trials, matched
 from eqlctl.errors import EqlctlError, require_positive, require_whole
 from eqlctl.learn.budget import Budget, log, one_quiet_thread
-from eqlctl.learn.judge.bounds import with_clips_as_bounds
+from eqlctl.learn.judge.bounds import for_refit, with_bound, with_clips_as_bounds
 from eqlctl.learn.judge.record import learned_model, refitted_model
 from eqlctl.learn.judge.verdict import judge
 from eqlctl.learn.prepare.dataset import prepare
@@ -67,7 +67,12 @@ def refit(model: Model, trials: Trial | Iterable[Trial], *, max_seconds: float |
     """See `Model.refit`."""
     trials, budget = matched(as_trials(trials), model.signals.without_hidden), _budget(max_seconds)
     with one_quiet_thread():
-        return refitted_model(judge(fit_given(model, prepare(trials, model.delay), budget), []), model)
+        dataset = prepare(trials, model.delay)
+        model, unreached = for_refit(model, dataset)
+        model = refitted_model(judge(fit_given(model, dataset, budget), []), model)
+        for bound in unreached:
+            model = with_bound(model, *bound)
+        return with_clips_as_bounds(model, trials, dataset.clips)
 
 
 def _budget(max_seconds: float | None) -> Budget:

@@ -60,6 +60,11 @@ class Estimates(Schema):
         """With one more parameter, which was read off and not fitted."""
         return self.replace(values=self.values | {name: value}, covariance=(*(self.covariance or ()), (0.0,)))
 
+    def without(self, name: str) -> Self:
+        kept = [place for place, each in enumerate(self.values) if each != name]
+        values = {each: value for each, value in self.values.items() if each != name}
+        return self.fitted(values, self.matrix[np.ix_(kept, kept)]) if self.covariance else self.replace(values=values)
+
     def changed(self, values: Mapping[str, float]) -> Self:
         require_known(values, self.values, "parameter")
         for name, value in values.items():

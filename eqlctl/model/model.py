@@ -320,14 +320,9 @@ class Model:
         return _run(self.program, x, u)
 
     def _step(self, x: Array, u: Array, seconds: Any) -> Array:
+        bounds = (*self.bound_rows, np.clip) if self.bounds and np.all(seconds > 0) else None
         with np.errstate(all="ignore"):
-            return self.stepping.advance(
-                lambda state: self._derivative(state, u),
-                x,
-                seconds,
-                self.is_position,
-                (*self.bound_rows, np.clip) if self.bounds else None,
-            )
+            return self.stepping.advance(lambda state: self._derivative(state, u), x, seconds, self.is_position, bounds)
 
     @cached_property
     def _ranges(self) -> Array:

@@ -140,7 +140,8 @@ def test_discrete_stabiliser_is_sometimes_overruled():
         ({"limits": [(-1, 1)]}, "limits must map"),
         ({"limits": {"u": (3, 4)}}, "leave nothing of its bounds"),
         ({"policy": 3}, "policy must be a function"),
-        ({"policy": lambda seen: [np.nan]}, "one finite number for each of 'u'"),
+        ({"policy": lambda seen: [np.nan]}, "must give a finite action"),
+        ({"policy": lambda seen: (np.zeros(1), None)}, "must give a finite action"),
         ({"order": 3}, "order must be 1 or 2"),
     ],
 )
@@ -153,3 +154,67 @@ def test_limit_on_a_rate_that_has_no_sensor():
     env = rigs.RigEnv(rigs.TUNING["axis"]._replace(dt=0.01, late=0), seed=0)
     eqlctl.collect(env, trials=1, seconds=5, order=2, limits={"x": (-1, 1), "x_dot": (-1.5, 1.5)})
     assert 0.5 < np.abs(np.array(env.visited)[:, 1]).max() < 1.5
+
+
+def slider(**attributes):
+    env = OdeEnv(lambda s, u: (s[1], u[0] - 0.5 * s[1]), start=(0, 0), bounds=(10.0,), spread=0)
+    vars(env).update(attributes)
+    return env
+
+
+def reach(trials, column=0):
+    return max(np.abs(trial.states[:, column]).max() for trial in trials)
+
+
+def test_limits_are_kept_wherever_an_env_declares_them():
+    options = {"trials": 1, "seconds": 3, "observes": ["x", "v"]}
+    assert reach(eqlctl.collect(slider(limits={"x": (-0.3, 0.3)}), **options)) < 0.3
+    wrapper = gym.Wrapper(slider())
+    wrapper.limits = {"x": (-0.3, 0.3)}
+    assert reach(eqlctl.collect(wrapper, **options)) < 0.3
+    named = slider(observes=["x", "v"], input_names=["f"], limits={"f": (-1, 1)})
+    assert eqlctl.collect(gym.wrappers.RescaleAction(named, np.float32(0), np.float32(1)), **options)[
+        0
+    ].signals.input_bounds[0] == pytest.approx((0.45, 0.55))
+    with pytest.raises(EqlctlError, match=r"`limits` of OdeEnv: unknown name in limits 'y'"):
+        eqlctl.collect(slider(limits={"y": (-1, 1)}), **options)
+
+
+def test_envs_limit_is_lifted_by_its_own_name_but_not_replaced_in_other_units():
+    env = slider(observes=["x", "v"], limits={"x": (-1, 1)})
+    assert reach(eqlctl.collect(env, seconds=3, observes=["p", "w"], limits={"x": (None, None)})) > 1
+    tenths = gym.wrappers.TransformObservation(env, lambda seen: seen / 10, env.observation_space)
+    assert reach(eqlctl.collect(tenths, seconds=3, observes=["x", "v"], limits={"x": (-0.8, 0.8)})) < 0.1
+
+
+def test_control_keeps_the_envs_limits_under_the_users_names(cli, tmp_path):
+    model = eqlctl.Model.from_equations({"p": "w", "w": "u - 0.5*w"}, inputs={"u": (-10, 10)}, dt=0.02)
+    model.save(tmp_path / "model.json")
+    gym.register("Slider-v0", lambda: slider(observes=["x", "v"], limits={"x": (-1, 1)}), disable_env_checker=True)
+    try:
+        errors = cli("control", tmp_path / "model.json", "--env", "Slider-v0", "--observes", "p,w", "--target", "p=3")[
+            2
+        ]
+    finally:
+        del gym.registry["Slider-v0"]
+    assert "outside its limits (-1, 1)" in errors[0]
+
+
+def test_limits_of_several_turns_hold_from_where_the_angle_is():
+    trials = eqlctl.collect(slider(), trials=1, seconds=5, observes=["a", "w"], angles=["a"], limits={"a": (-0.5, 7)})
+    assert trials[0].states[:, 0].min() > -0.5
+
+
+def test_neutral_is_zero_at_the_machine_and_comes_before_a_time_limit():
+    inner = Recording(gym.make(measures.STANDARD, max_episode_steps=60))
+    eqlctl.collect(gym.wrappers.RescaleAction(inner, np.float32(0), np.float32(1)), trials=1, seconds=2)
+    assert abs(inner.actions[0]) < 1 and inner.actions[59] == inner.actions[-1] == 0
+
+
+@pytest.mark.parametrize("bad", [np.array([np.nan, 0]), np.zeros(1)])
+def test_bad_reading_loses_nothing(bad):
+    env, calls = slider(observes=["x", "v"]), iter(range(1000))
+    env.sense = lambda state: bad if next(calls) == 30 else state
+    with pytest.raises(EqlctlError, match="observation") as caught:
+        eqlctl.collect(env)
+    assert len(caught.value.trials[0].inputs) == 29 and caught.value.trials[0].signals.states == ("x", "v")

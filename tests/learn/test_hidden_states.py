@@ -133,7 +133,16 @@ def test_plans_and_refits_keep_a_bound(tank):
     policy = eqlctl.MPC(tank, target={"h": 2.1})
     policy([1.8])
     assert policy.last.plan.max() == pytest.approx(FULL)
-    assert tank.refit(tank_trial(2)).bounds["h"][1] == pytest.approx(FULL)
+    assert tank.refit(tank_trial(2)).bounds == tank.bounds
+
+
+def test_refit_moves_a_bound_or_drops_it(tank):
+    assert tank.refit(tank_trial(2, brim=1.5)).bounds == {"h": (-np.inf, 1.5)}
+    assert tank.refit(tank_trial(2, brim=1.5, noise=0.005)).bounds["h"][1] == pytest.approx(1.5, abs=0.003)
+    assert not tank.refit(tank_trial(2, brim=np.inf)).bounds
+    assert eqlctl.testing.differences(tank.with_parameters(h__highest=3), tank) == [
+        "the highest h differs: found 3, expected 1.9"
+    ]
 
 
 def test_clipped_sensor_is_no_bound():

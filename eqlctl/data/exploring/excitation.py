@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, Protocol
 
 import numpy as np
@@ -9,8 +10,8 @@ import numpy as np
 from eqlctl.arrays import Array
 from eqlctl.data.exploring.guard import Guard
 from eqlctl.data.signals import Signals
-from eqlctl.data.wrappers import Tap
-from eqlctl.errors import EqlctlError, listing
+from eqlctl.data.wrappers import Tap, neutral_inputs
+from eqlctl.errors import EqlctlError
 
 LONGEST_HOLD_SECONDS, LONGEST_HOLD_STEPS = 0.3, 10
 SHORT_EPISODE, LEAST_STRENGTH = 8, 0.1
@@ -51,6 +52,7 @@ class Unguarded:
 
     def __init__(self, signals: Signals, tap: Tap, rng: np.random.Generator) -> None:
         self._signals, self._tap, self._rng, self._strength, self._calls_due = signals, tap, rng, 1.0, 0
+        self._neutral = neutral_inputs(tap.env, signals)
 
     def begin(self, steps: int) -> None:
         self._strength = float(np.clip(self._strength * (0.8 if self._calls_due > 0 else 1.25), LEAST_STRENGTH, 1))
@@ -59,7 +61,7 @@ class Unguarded:
     def __call__(self, observation: Any, applied: Array) -> Array:
         signals, self._calls_due = self._signals, self._calls_due - 1
         share = 1.0 if signals.action_values else self._strength
-        low, high = signals.neutral + share * (np.transpose(signals.input_bounds) - signals.neutral)
+        low, high = self._neutral + share * (np.transpose(signals.input_bounds) - self._neutral)
         return self._levels(low, high, _longest_hold(self._strength, self._tap.dt))
 
 
@@ -89,7 +91,7 @@ class Stabilised:
     ) -> None:
         self._policy, self._signals, self._guard, self._tap, self._rng = policy, signals, guard, tap, rng
         self._strength, self._levels = Strength(budget, WANTED_USAGE), Levels(len(signals.inputs), rng)
-        self._mean, self._calls, self._left = signals.neutral, 0, 0
+        self._mean, self._calls, self._left = np.zeros(len(signals.inputs)), 0, 0
 
     def begin(self, steps: int) -> None:
         self._strength.value /= 1 + (self._left > 1)  # the last episode ended early
@@ -98,9 +100,7 @@ class Stabilised:
 
     def __call__(self, observation: Any, applied: Array) -> Array:
         signals, (low, high), usage = self._signals, np.transpose(self._signals.input_bounds), self._guard.usage
-        inputs = signals.inputs_of(self._policy(observation))
-        if inputs.shape != low.shape or not np.isfinite(inputs).all():
-            raise EqlctlError(f"the policy must give one finite number for each of {listing(signals.inputs)}")
+        inputs = self._checked(self._policy(observation))
         self._calls, self._left, inputs = self._calls + 1, self._left - 1, inputs.clip(low, high)
         self._mean = self._mean + (inputs - self._mean) / self._calls
         if not signals.action_values:
@@ -110,3 +110,13 @@ class Stabilised:
         if signals.action_values:
             return self._rng.uniform(low, high, len(low)) if self._rng.random() < SWITCHES * size else inputs
         return inputs + size * (high - low) / 2 * self._levels(-1, 1, _longest_hold(self._strength.value, self._tap.dt))
+
+    def _checked(self, action: Any) -> Array:
+        with suppress(TypeError, ValueError):
+            if not self._signals.action_values or self._tap.env.action_space.contains(action):
+                inputs = self._signals.inputs_of(action)
+                if inputs.shape == self._mean.shape and np.isfinite(inputs).all():
+                    return inputs
+        raise EqlctlError(
+            f"the policy must give a finite action of {self._tap.env.action_space}, not {str(action)[:80]}"
+        )

@@ -48,11 +48,13 @@ class Guard:
         if not self.middle.size:
             low, high = (np.where(np.isfinite(ends), ends, readings) for ends in (self.low, self.high))
             self.middle, self.reach = (low + high) / 2, np.where(self.is_limited, (high - low) / 2, np.inf)
-        self.readings = np.where(self.is_angle, self.middle + wrap(readings - self.middle), readings)
+        is_turned = self.is_angle & ~(self.is_limited & (self.low <= readings) & (readings <= self.high))
+        self.readings = np.where(is_turned, self.middle + wrap(readings - self.middle), readings)
         self._require_within("starts at", "so no trial began; bring the machine within them first")
 
     def update(self, observations: Sequence[Any], dt: float) -> None:
-        before, self._states = self._states, self._read(observations)
+        before, read = self._states, self._read(observations)
+        self._states = np.where(np.isfinite(read), read, before)  # a wrapper may mend what the innermost env gives
         changes = np.where(self._wraps, wrap(self._states - before), self._states - before)[self._sources]
         self.readings = np.where(self._is_rate, changes / dt, self.readings + changes)
         self._require_within(
@@ -71,7 +73,7 @@ class Guard:
         return np.concatenate([s.sensors.read(s.flatten(each)) for s, each in zip(self._signals, observations)])
 
     def _require_within(self, verb: str, advice: str) -> None:
-        for at in np.flatnonzero((self.readings <= self.low) | (self.readings >= self.high)):
+        for at in np.flatnonzero((self.readings < self.low) | (self.readings > self.high) | ~(self.reach > 0)):
             raise EqlctlError(
                 f"{self._names[at]} {verb} {self.readings[at]:.3g}, which is not within its limits "
                 f"({self.low[at]:.3g}, {self.high[at]:.3g}), {advice}"

@@ -7,7 +7,9 @@ import numpy as np
 
 from eqlctl.arrays import stretches
 from eqlctl.data.trial import Trial
+from eqlctl.learn.prepare.dataset import Dataset
 from eqlctl.learn.prepare.screening import Clip
+from eqlctl.learn.search.stores import BAND_NOISE, dwellers
 from eqlctl.model.model import Model
 
 AFTER = 3  # samples after a clip, over which the two accounts are compared
@@ -19,6 +21,28 @@ def with_bound(model: Model, state: int, side: int, level: float) -> Model:
     """One that was read off the data, and not fitted."""
     form, name = model.form.bounded(model.states[state], side, [*model.parameters, *model.signals.variables])
     return replace(model, form=form, estimates=model.estimates.with_exact(name, level))
+
+
+def for_refit(model: Model, dataset: Dataset) -> tuple[Model, list[tuple[int, int, float]]]:
+    """The model with only those bounds on measured states that a fit could move, and the others that still hold.
+
+    Those are the ones that these trials do not reach. Where they are clipped, a bound is read off anew.
+    """
+    dwells, data, kept = {(state, side): level for state, side, level in dwellers(dataset)}, dataset.data, []
+    for state, side in np.argwhere(np.isfinite(model.bound_rows.T[: len(model.signals.logged)])).tolist():
+        name, level = model.states[state], float(model.bound_rows[side, state])
+        key = model.form.bounds[name][side]
+        assert key
+        if (state, side) in dwells:
+            model = replace(model, estimates=model.estimates.changed({key: dwells[state, side]}))
+            continue
+        ends = tuple(None if each == key else each for each in model.form.bounds[name])
+        bounds = {each: names for each, names in (model.form.bounds | {name: ends}).items() if any(names)}
+        model = replace(model, form=model.form.replace(bounds=bounds), estimates=model.estimates.without(key))
+        beyond = ((data.states[:, state] - level) * (2 * side - 1)).max() - BAND_NOISE * dataset.noise[state]
+        if beyond <= 0 and not any(clip[:2] == (state, side) for clip in dataset.clips):
+            kept.append((state, side, level))
+    return model, kept
 
 
 def with_clips_as_bounds(model: Model, trials: Sequence[Trial], clips: Sequence[Clip]) -> Model:

@@ -25,7 +25,7 @@ def fit_given(model: Model, dataset: Dataset, budget: Budget) -> Fit:
     parameters = model.parameters
     if len(parameters) > MOST_CONSTANTS:
         raise EqlctlError(f"{len(parameters)} parameters are more than the limit of {MOST_CONSTANTS} for a fit")
-    dataset = dataset.across_clips() if model.hidden else dataset
+    dataset = dataset.across_clips() if model.hidden or model.bounds else dataset
     for name in model.hidden:
         dataset = widened(dataset, np.zeros(len(dataset.data.states)), name=name, is_angle=name in model.angles)
     dataset = estimated(dataset, model)
@@ -48,7 +48,7 @@ def fit_given(model: Model, dataset: Dataset, budget: Budget) -> Fit:
         if name
     )
     formula = replace(blank, sums={**blank.sums, **sums}, form=Given(model.program_over(list(parameters)), stops))
-    if model.hidden:
+    if model.hidden or model.bounds:
         return recalibrated(dataset, formula, budget)
     # The weak form comes first, since it finds the constants from much farther away.
     weak = WeakForm(dataset, budget)

@@ -64,7 +64,7 @@ def extended(chosen: Fit, hidden: int, budget: Budget) -> Fit:
 
 
 def recalibrated(dataset: Dataset, formula: Formula, budget: Budget) -> Fit:
-    """The constants alone, of a formula with hidden states."""
+    """The constants alone, of a formula with hidden states or bounds."""
     stage, fit = _Stage.begun(dataset, formula, budget)
     if not fit:
         raise EqlctlError("the model's simulation diverges on these trials, so it cannot be refitted")

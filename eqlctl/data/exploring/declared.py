@@ -1,0 +1,53 @@
+"""The limits that an env declares, joined with the user's."""
+
+from collections.abc import Mapping
+
+import gymnasium as gym
+import numpy as np
+
+from eqlctl.data.description import observed
+from eqlctl.data.exploring.guard import View
+from eqlctl.data.limits import Limits, checked_limits
+from eqlctl.data.signals import Signals, rate_names
+from eqlctl.data.wrappers import is_plain, outer_inputs, wrappers
+from eqlctl.errors import EqlctlError
+
+Ranges = dict[str, tuple[float, float]]
+
+
+def declared_limits(env: gym.Env, signals: Signals) -> tuple[View, Ranges]:
+    """The `limits` of an env and its wrappers: those on states that the innermost one names, and those on `signals`.
+
+    The former are in that env's own units, whatever its wrappers make of them.
+    """
+    core, own, outer = env.unwrapped, Ranges(), Ranges()
+    is_named = hasattr(core, "observes") and isinstance(getattr(core, "limits", None), Mapping)
+    inner = observed(core, None, (), 1) if is_named else signals
+    if is_named and set(rate_names(inner.states, 2)).difference(inner.states).intersection(getattr(core, "limits", ())):
+        inner = observed(core, None, (), 2)  # a rate may have limits without a sensor
+    for layer in (core, *reversed(wrappers(env))):
+        if isinstance(limits := getattr(layer, "limits", None), Mapping):
+            names = inner.states * (is_named and layer is core)
+            try:
+                found = checked_limits(limits, tuple(dict.fromkeys(names + signals.variables)))
+            except EqlctlError as error:
+                raise EqlctlError(f"in the attribute `limits` of {type(layer).__name__}: {error}") from error
+            for name, ends in found.items():
+                if name in signals.inputs and layer is core:
+                    column = signals.inputs.index(name)
+                    low, high = sorted(outer_inputs(env, signals, end)[column] for end in ends)
+                    ends = float(low), float(high)
+                (own if name in names else outer)[name] = ends
+    return View(inner, own), outer
+
+
+def joined_limits(env: gym.Env, signals: Signals, limits: Limits) -> tuple[View, Ranges]:
+    """The same with the user's. One that is named replaces the env's, unless a wrapper may have changed its units."""
+    (inner, declared), outer = declared_limits(env, signals)
+    own = dict(declared)
+    for name, ends in checked_limits(limits, tuple(dict.fromkeys([*signals.variables, *own]))).items():
+        if is_plain(env) or not np.isfinite(ends).any():
+            own.pop(name, None)
+        (outer if name in signals.variables else own)[name] = ends
+    own, outer = ({name: ends for name, ends in each.items() if np.isfinite(ends).any()} for each in (own, outer))
+    return View(inner, own), outer
