@@ -19,6 +19,7 @@ CLOSE = 0.8  # at which the references return to the middle; the dither's streng
 
 CROSSING_STRIDES = 6  # in which full input should carry the quickest limited state to its limit
 LEAST_STRIDES = 25  # that the history must hold before a stride grows
+AGREEING = 6  # models in a row that must ask for a longer one: a poor fit asks too, and a longer stride worsens it
 CROSSINGS, DOUBLINGS = 4, (4, 6)  # the horizon, in crossings of the slowest limited state; and from 2⁴ to 2⁶ strides
 LOOK_AHEAD, LONGEST_HOLD, USUAL_MEMORY, VOTE_MEMORY = 32, 6, 30, 40  # strides
 DAMPING = 5.0  # strides: a state's speed costs as much as the distance that it covers in these
@@ -40,7 +41,7 @@ class Steering:
         self._strength, self._levels = Strength(budget, CLOSE), Levels(len(self._low), rng)
         self._is_felt, self._pairs = np.zeros(len(self._low), dtype=bool), dict[int, int]()
         self._may_tilt, self._votes = guard.is_angle & ~guard.is_limited, np.ones(len(guard.low))
-        self._stride, self._doublings, self._is_adrift = 1, DOUBLINGS[0], True
+        self._stride, self._asking, self._doublings, self._is_adrift = 1, 0, DOUBLINGS[0], True
 
     def begin(self, steps: int) -> None:
         guard = self._guard
@@ -137,8 +138,9 @@ class Steering:
         rows, stride = self._history.count / self._stride, self._stride
         self._doublings = int(np.clip(min(np.round(np.log2(CROSSINGS * crossings.max())), np.log2(rows)), *DOUBLINGS))
         wanted, change = stride * crossings.min() / CROSSING_STRIDES, max(1, stride // 4)
-        if wanted > 1.5 * stride + 0.5 and self._history.count >= LEAST_STRIDES * (stride + change):
-            self._stride += change
+        self._asking = self._asking + 1 if wanted > 1.5 * stride + 0.5 else 0
+        if self._asking >= AGREEING and self._history.count >= LEAST_STRIDES * (stride + change):
+            self._stride, self._asking = stride + change, 0
         elif wanted < 0.7 * stride:
             self._stride = max(1, stride - change)
 
