@@ -145,6 +145,8 @@ def export_c(
 def _control_step(policy: MPC, name: str, start: Mapping[str, float] | None) -> tuple[ca.Function, Array]:
     """(memory, observation) → (memory, inputs, status), and the memory to begin with."""
     model, task, goal = policy.model, policy.task, policy.goal
+    if task.parameters:
+        raise EqlctlError("the C export does not adapt; export MPC(policy.model, ...), built without adapt")
     if goal.is_moving:
         raise EqlctlError("the C export needs a fixed target, not a reference trajectory")
     if not goal.is_holdable:
@@ -163,7 +165,7 @@ def _control_step(policy: MPC, name: str, start: Mapping[str, float] | None) -> 
     memory = ca.MX.sym("memory", sum(map(len, first)))
     observation = ca.MX.sym("observation", estimator.numel_in(1))
     belief, last, states, inputs, damping, phase = ca.vertsplit(memory, np.cumsum([0, *map(len, first)]).tolist())
-    belief, present, offsets, is_blind, alarms = estimator(belief, observation, last)
+    belief, present, offsets, is_blind, alarms, _ = estimator(belief, observation, last, ca.MX(0, 2))
     present = ca.vertcat(present, *(policy.actuators.effect(last)[column] for column in task.remembered))
     shift = phase == task.stride
     phase *= 1 - shift

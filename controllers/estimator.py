@@ -1,7 +1,7 @@
 """An extended Kalman filter on the model, which also learns the sensors' noise and a constant disturbance.
 
 Its state is the model's, and an offset on each rate that is not a position's. The offsets make a steady
-push or a wrong constant leave no steady error.
+push or a wrong constant leave no steady error. Any tracked parameters follow, as shares of their first values.
 """
 
 import math
@@ -10,7 +10,9 @@ from typing import Any
 import casadi as ca
 import numpy as np
 
+from eqlctl.arrays import Array
 from eqlctl.controllers import watch
+from eqlctl.controllers.adaptation import FIXED, Adaptation
 from eqlctl.controllers.algebra import symmetric, wrapped
 from eqlctl.controllers.episode import Status
 from eqlctl.controllers.memory import Memory
@@ -27,6 +29,8 @@ OFFSET_RADIANS = 6.0  # of the fastest motion: the time over which an offset is 
 NOISE_MEMORY = 100  # steps
 LOUDEST_SAMPLE, FIRST_NOISE, LEAST_NOISE = 3.0, 0.003, 1e-5  # deviations, so that a push is no noise; then in sizes
 ASSUMED_NOISE = 0.02  # of a size
+CHANGE_RADIANS, FIRST_DOUBT = 60.0, 0.3  # in which a parameter may change wholly; and the share of that at the start
+REST_RADIANS, LEAST_MOTION = 2.0, 0.005  # over which a state's mean is taken; of its size: a smaller move is rest
 RUNAWAY = 100  # sizes in one step
 HUGE = 1e15  # no sensor reads more, and squares of it stay finite
 SLACK = 1e-3  # of a state's size: one that is held on its limit is not beyond it
@@ -35,41 +39,60 @@ ALARMS: tuple[Status, ...] = ("bad_observation", "mismatch", "outside_limits")
 
 class Estimator:
     """Attributes:
-    function: (memory, observation, last input) → (memory, start, offsets, is_blind, a flag for each of `ALARMS`).
+    function: (memory, observation, last input, the parameters beside their first values) → (memory, start, offsets,
+        is_blind, a flag for each of `ALARMS`, parameters).
     start: (states,) the state `delay` ahead, where the next input will begin to act.
     offsets: (states,) the disturbance of each rate.
     is_blind: whether no whole observation has come yet.
     alarms: status → whether it applies.
+    parameters: those of the adaptation's `names`. They outlast a reset.
     last_input: (inputs,) the caller writes each action here.
     """
 
-    def __init__(self, model: Model, scales: Scales, sensors: Sensors, delay: float) -> None:
+    def __init__(
+        self, model: Model, scales: Scales, sensors: Sensors, delay: float, adaptation: Adaptation = FIXED
+    ) -> None:
         require_known(sensors.states, model.states, "state in observes")
         if not 0 <= delay <= MAX_DELAY_STEPS * model.dt:
             raise EqlctlError(f"delay must be from 0 to {MAX_DELAY_STEPS} steps, not {delay!r} s")
-        self.function = _Filter(model, scales, sensors).function(delay)
+        self.function = _Filter(model, scales, sensors, adaptation).function(delay)
         self._signals, self._sensors, self._neutral = model.signals, sensors, scales.neutral
         self._buffered = Buffered(self.function)
+        self.restart_from(adaptation.values_in(model))
         self.reset()
+
+    def restart_from(self, parameters: Array) -> None:
+        self._buffered.inputs[3][:] = parameters
+
+    @property
+    def parameters(self) -> Array:
+        return self._buffered.inputs[3][0]
+
+    def take_over(self, other: "Estimator") -> None:
+        """Go on from the estimate of one on the same states, if it remembers the same things."""
+        self.last_input, memory = other.last_input, other._buffered.inputs[0]
+        if memory.shape == self._buffered.inputs[0].shape:
+            self._buffered.inputs[0][:] = memory
 
     def reset(self) -> None:
         self._buffered.inputs[0][:], self.last_input = 0, self._neutral
 
     def update(self, observation: Any) -> None:
-        memory, entries, last_input = self._buffered.inputs
+        memory, entries, last_input, parameters = self._buffered.inputs
         values = self._signals.flatten(observation)
         if values.size != entries.size:
             raise EqlctlError(f"the observation has {values.size} entries, not {listing(self._sensors.observes)}")
         entries[0], last_input[0] = values, self.last_input
         self._buffered.run()
-        memory[:], (self.start,), (self.offsets,), is_blind, alarms = self._buffered.outputs
+        memory[:], (self.start,), (self.offsets,), is_blind, alarms, parameters[:1] = self._buffered.outputs
         self.is_blind, self.alarms = bool(is_blind[0, 0]), dict(zip(ALARMS, alarms[0].tolist()))
 
 
 class _Filter:
-    def __init__(self, model: Model, scales: Scales, sensors: Sensors) -> None:
+    def __init__(self, model: Model, scales: Scales, sensors: Sensors, adaptation: Adaptation) -> None:
+        self.adaptation, self.values = adaptation, ca.SX.sym("parameters", len(adaptation.names), 2)
         self.model, self.scales, self.sensors, self.memory = model, scales, sensors, Memory()
-        self.count, self.dynamics = len(model.states), model.to_casadi()
+        self.count, self.dynamics = len(model.states), model.casadi_over(adaptation.names)
         # An offset on a hidden lag could not be told from one on what that drives.
         rates = [rate for rate, _ in model.rates.values()]
         self.is_hidden = np.isin(model.states, model.hidden)
@@ -79,7 +102,8 @@ class _Filter:
         self.is_lone = np.isin(
             range(self.count), [own for own, (rate, _) in model.rates.items() if rate not in self.read]
         )
-        self.size = self.count + len(self.pushed)
+        self.tracking = self.count + len(self.pushed)  # where the parameters begin
+        self.size = self.tracking + len(adaptation.tracked)
 
     def function(self, delay: float) -> ca.Function:
         model, scales, memory, count = self.model, self.scales, self.memory, self.count
@@ -98,7 +122,13 @@ class _Filter:
             *(each[self.read] for each in (scales.middle, scales.size, scales.is_sized, model.signals.is_angle))
         )
         is_used = is_finite * watch.believed(memory, calls, readings, gaps, allowance, usual)
-        estimate, covariance, jitter = self._corrected(calls, predicted, covariance, gaps, noise, is_used)
+        may_learn = self._is_telling(calls, predicted, noise) * ca.mmin(is_used) if self.adaptation.tracked else 0
+        estimate, covariance, jitter = self._corrected(calls, predicted, covariance, gaps, noise, is_used, may_learn)
+        values = (
+            self.adaptation.moved(*ca.horzsplit(self.values), estimate[self.tracking :])
+            if self.adaptation.tracked
+            else ca.SX(0, 1)
+        )
 
         offsets, is_bad = self._offsets(estimate), 1 - ca.mmin(is_used)
         judged = self._judged(calls)
@@ -114,8 +144,17 @@ class _Filter:
         alarms = ca.vertcat(
             is_bad, ca.logic_or(is_mismatch, watch.frozen(memory, readings)), self._is_outside(estimate)
         )
-        outputs = [memory.after, start[:count], offsets, is_blind, alarms]
-        return dense_function("estimator", [memory.before, observation, last], outputs)
+        outputs = [memory.after, start[:count], offsets, is_blind, alarms, values]
+        return dense_function("estimator", [memory.before, observation, last, self.values], outputs)
+
+    def _is_telling(self, calls: ca.SX, predicted: ca.SX, noise: ca.SX) -> ca.SX:
+        """Whether the machine moves by more than noise. At rest, feedback on the noise would pass for information."""
+        size, states = self.scales.size[self.read], predicted[self.read]
+        mean = ca.if_else(calls > 0, self.memory.recall("mean", len(size)), states)
+        self.memory.keep(mean=mean + (states - mean) * min(1, self.scales.pace * self.model.dt / REST_RADIANS))
+        return (calls > watch.FINDING_STEPS) * (
+            ca.mmax(ca.fabs(states - mean) / (watch.SURE * ca.sqrt(noise) + LEAST_MOTION * size)) > 1
+        )
 
     def _judged(self, calls: ca.SX) -> ca.SX:
         """The weight of each state's correction as evidence against the model.
@@ -127,13 +166,15 @@ class _Filter:
         return weights * (calls > 0 if self.is_read.all() else ca.fmin(calls / watch.FINDING_STEPS, 1) ** 2)
 
     def _offsets(self, estimate: ca.SX) -> ca.SX:
-        return ca.DM.eye(self.count)[:, self.pushed] @ estimate[self.count :]
+        return ca.DM.eye(self.count)[:, self.pushed] @ estimate[self.count : self.tracking]
 
     def _ahead(self, estimate: ca.SX, inputs: ca.SX, share: float) -> ca.SX:
-        model, offsets = self.model, self._offsets(estimate)
+        model, offsets, values = self.model, self._offsets(estimate), self.values[:, 0]
+        for place, share_of_first in zip(self.adaptation.tracked, estimate[self.tracking :, 0].elements()):
+            values[place] += share_of_first * self.values[place, 1]
         stepping = self.scales.stepping(2 * model.dt) if model.stepping.rule == "rk4" else model.stepping
         state = model.casadi_step(
-            lambda x: self.dynamics(x, inputs) + offsets, estimate[: self.count], share * model.dt, stepping
+            lambda x: self.dynamics(x, inputs, values) + offsets, estimate[: self.count], share * model.dt, stepping
         )
         return ca.vertcat(state, estimate[self.count :])
 
@@ -146,17 +187,24 @@ class _Filter:
         spread = np.concatenate([wander, wander[pushed] / model.dt * turn / OFFSET_RADIANS])
         predicted = self._ahead(estimate, inputs, 1.0)
         motion = ca.jacobian(predicted, estimate)
+        if self.adaptation.tracked:  # the last correction is in the parameters by now
+            shares = estimate[self.tracking :]
+            predicted, motion, estimate = ca.substitute([predicted, motion, estimate], [shares], [0 * shares])
         covariance = motion @ symmetric(memory.recall("covariance", self.size, self.size)) @ motion.T
-        covariance = symmetric(covariance) + ca.diag(spread**2)
-        free, driven = (self.dynamics(estimate[:count], each) for each in (scales.neutral, inputs))
+        # Doubt about the parameters grows back toward that of a likely change, and no farther while nothing is learned.
+        kept, changes = math.exp(-turn / CHANGE_RADIANS), ca.DM(self.adaptation.changes)
+        fading = ca.diag([1.0] * self.tracking + [kept] * changes.size1())
+        covariance = symmetric(fading @ covariance @ fading) + ca.diagcat(ca.diag(spread**2), (1 - kept**2) * changes)
+        free, driven = (self.dynamics(estimate[:count], each, self.values[:, 0]) for each in (scales.neutral, inputs))
         explained = model.dt * (ca.fabs(free) + ca.fabs(driven - free))
 
         # The first call, and any after the model has run away, start from the readings alone.
         reach = RUNAWAY * np.concatenate([scales.size[:count], scales.size[pushed] * scales.pace])
-        is_sound = (calls > 0) * (ca.sumsqr((predicted - estimate) / reach) < 1)
+        is_sound = (calls > 0) * (ca.sumsqr((predicted - estimate)[: self.tracking] / reach) < 1)
         is_sound *= ca.trace(covariance) + ca.sumsqr(explained) < HUGE**2
-        usual = np.concatenate([scales.middle[:count], np.zeros(len(pushed))])
+        usual = np.concatenate([scales.middle[:count], np.zeros(self.size - count)])
         unknown = ca.diag(np.concatenate([scales.size[:count], spread[count:]]) ** 2)
+        unknown = ca.diagcat(unknown, FIRST_DOUBT**2 * changes)
         pairs = (calls, 0), (predicted, usual), (covariance, unknown), (explained, np.zeros(count))
         return tuple(ca.if_else(is_sound, *pair) for pair in pairs)
 
@@ -184,7 +232,14 @@ class _Filter:
         return noise + assumed + (LEAST_NOISE * size) ** 2
 
     def _corrected(
-        self, calls: ca.SX, predicted: ca.SX, covariance: ca.SX, gaps: ca.SX, noise: ca.SX, is_used: ca.SX
+        self,
+        calls: ca.SX,
+        predicted: ca.SX,
+        covariance: ca.SX,
+        gaps: ca.SX,
+        noise: ca.SX,
+        is_used: ca.SX,
+        may_learn: ca.SX,
     ) -> tuple[ca.SX, ...]:
         """The estimate, its covariance, and the variance that noise gives to its correction."""
         estimate, jitter = predicted, ca.SX.zeros(self.count)
@@ -197,7 +252,12 @@ class _Filter:
             if rate not in self.read:
                 covariance[rate, rate] += (calls > NOISE_MEMORY / 2) * jump / (ratio * self.model.dt) ** 2
             gain = is_used[row] * covariance[:, state] / (covariance[state, state] + noise[row])
-            estimate, covariance = estimate + gain * gap, symmetric(covariance - gain @ covariance[state, :])
+            # While they may not learn, the parameters keep their values and their own covariance.
+            shrinking, tracked = symmetric(gain @ covariance[state, :]), slice(self.tracking, self.size)
+            if self.adaptation.tracked:
+                gain[tracked] *= may_learn * (jump == 0)
+                shrinking[tracked, tracked] *= may_learn * (jump == 0)
+            estimate, covariance = estimate + gain * gap, covariance - shrinking
             jitter += gain[: self.count] ** 2 * noise[row]
         return estimate, covariance, jitter
 

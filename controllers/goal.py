@@ -61,6 +61,7 @@ class Goal:
     rest: (states + inputs,) the steady state nearest the target.
     rest_by_offset: (states, states + inputs) how it moves with an offset on each rate.
     lqr: the cost-to-go matrix at `rest` and the feedback gain, flat.
+    parameters: as in `Task`; the caller writes them.
     is_holdable: whether `rest` is steady and close to the target.
     """
 
@@ -68,6 +69,7 @@ class Goal:
         require_known(weights, task.model.signals.variables, "name in weights")
         self._task, self._own_weights = task, weights
         self.rest: Array
+        self.parameters = np.zeros(task.parameters)
         self._settle, self._regulate = Buffered(_steady_state(task)), Buffered(_regulator(task))
 
     def aim(self, target: Target, time: float) -> None:
@@ -101,7 +103,7 @@ class Goal:
             start = (
                 wanted if share is None else np.append(wanted[: task.states], task.low + share * (task.high - task.low))
             )
-            rest, by_offset, drift = self._settle(start, wanted, *self._pulls)
+            rest, by_offset, drift = self._settle(start, wanted, *self._pulls, self.parameters)
             is_steady = bool(drift[0, 0] < STEADY)
             is_near = is_steady and bool(np.abs((rest[0] - wanted) / scales.size)[targeted].max() < EXACT)
             if share is None or is_near:
@@ -112,7 +114,17 @@ class Goal:
                 self.is_holdable = bool(self.is_moving or (is_steady and distance < HOLDABLE))
             if is_near:
                 break
-        data = np.concatenate([[1.0], self.rest, self.weights, np.zeros(task.states)])
+        self._wanted = wanted
+        self.regulate()
+
+    def settle(self) -> None:
+        """Follow a small change of `parameters` with the steady state."""
+        rest, by_offset, drift = self._settle(self.rest, self._wanted, *self._pulls, self.parameters)
+        if drift[0, 0] < STEADY:
+            self.rest, self.rest_by_offset = rest[0], by_offset
+
+    def regulate(self) -> None:
+        data = np.concatenate([[1.0], self.rest, self.weights, np.zeros(self._task.states), self.parameters])
         self.lqr = np.nan_to_num(self._regulate(data)[0][0], posinf=0, neginf=0)
 
     def references(self, times: Array) -> Array:
@@ -124,7 +136,7 @@ class Goal:
             row[columns] = np.where(np.isfinite(wanted), wanted, row[columns]).clip(
                 scales.low[columns], scales.high[columns]
             )
-            rest, _, drift = self._settle(row, row, *self._pulls)
+            rest, _, drift = self._settle(row, row, *self._pulls, self.parameters)
             if drift[0, 0] < STEADY:
                 row[:] = np.where(self._pulls[0] == 1, row, rest[0])
         return references
@@ -143,7 +155,8 @@ def _steady_state(task: Task) -> ca.Function:
     scales, count = task.scales, task.states + task.inputs
     point, wanted, pull = (ca.SX.sym(name, count) for name in ("point", "wanted", "pull"))
     resting, offset = ca.SX.sym("resting", task.states), ca.SX.sym("offset", task.states)
-    rates = task.dynamics(point[: task.states], point[task.states :]) + offset
+    values = ca.SX.sym("parameters", task.parameters)
+    rates = task.dynamics(point[: task.states], point[task.states :], values) + offset
     drift = resting * rates / (scales.size[: task.states] * scales.pace)
     residual = ca.vertcat(1e4 * drift, ca.sqrt(pull) * (point - wanted) / scales.size)
     slopes = ca.jacobian(residual, point) @ ca.diag(scales.size)
@@ -154,7 +167,9 @@ def _steady_state(task: Task) -> ca.Function:
         scales.high,
     )
     outputs = [moved, ca.jacobian(scales.size * step, offset), ca.norm_inf(drift)]
-    iterate = dense_function("settle", [point, wanted, pull, resting], ca.substitute(outputs, [offset], [0 * offset]))
+    iterate = dense_function(
+        "settle", [point, wanted, pull, resting, values], ca.substitute(outputs, [offset], [0 * offset])
+    )
     rest, *others = arguments = iterate.mx_in()
     for _ in range(15):
         rest, by_offset, left = iterate(rest, *others)

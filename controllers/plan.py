@@ -74,6 +74,12 @@ class Planner:
         first, second = self._plans[stages]
         return second if beside is first else first
 
+    def adopted(self, plan: Plan) -> Plan:
+        """A copy of another planner's plan, over the same stages."""
+        own = self._spare(plan.stages, None)
+        own.begin(plan.states, plan.inputs)
+        return own
+
     def first_plan(self, situation: Situation) -> Plan:
         """The cheapest plan that arrives, over the shortest horizon that has one; or else the cheapest of all."""
         # Too short a horizon forces haste, and so leads to fast plans that few guesses would find by themselves.

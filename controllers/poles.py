@@ -13,16 +13,18 @@ from eqlctl.model.operators import Program, operations
 from eqlctl.model.printing import show
 
 
+def working_range(model: Model, scales: Scales, target: Array) -> tuple[Array, Array]:
+    """(variables,) each: the limits, or else an angle's whole circle and any other variable's usual values."""
+    is_angle = np.isin(model.signals.variables, model.angles)
+    low, high = (np.where(is_angle, target + side * np.pi, scales.middle + side * scales.size) for side in (-1, 1))
+    return np.where(np.isfinite(scales.low), scales.low, low), np.where(np.isfinite(scales.high), scales.high, high)
+
+
 def require_no_poles(model: Model, scales: Scales, target: Array) -> None:
-    """Scan lines from the target, over each angle's whole circle and each other variable's working range."""
-    names = model.signals.variables
-    is_angle = np.isin(names, model.angles)
-    low = np.where(np.isfinite(scales.low), scales.low, np.where(is_angle, target - np.pi, scales.middle - scales.size))
-    high = np.where(
-        np.isfinite(scales.high), scales.high, np.where(is_angle, target + np.pi, scales.middle + scales.size)
-    )
+    """Scan lines from the target, over the working range."""
+    names, (low, high) = model.signals.variables, working_range(model, scales, target)
     for state, equation in model.equations.items():
-        for divisor in _divisors(equation):
+        for divisor in divisors_of(equation):
             used = np.isin(names, [symbol.name for symbol in divisor.free_symbols])
             axes = np.eye(len(names), dtype=bool)[used]
             ends = [np.where(axes, high, target), np.where(axes, low, target)]
@@ -42,7 +44,7 @@ def require_no_poles(model: Model, scales: Scales, target: Array) -> None:
                 )
 
 
-def _divisors(equation: sympy.Expr) -> Iterator[sympy.Expr]:
+def divisors_of(equation: sympy.Expr) -> Iterator[sympy.Expr]:
     for node in dict.fromkeys(sympy.preorder_traversal(equation)):
         if node.is_Pow and node.exp.is_negative and node.base.free_symbols:
             yield node.base

@@ -4,7 +4,7 @@ A plan's state is the model's state, then the previous value of each input that 
 change while a controller runs enters as data, so a new target rebuilds nothing.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import casadi as ca
@@ -38,12 +38,18 @@ class Task:
     stage_cost: (state, input, data) → cost.
     expansion: (state, input, data) → the cost's gradient, and its Hessian made convex.
 
-    `data` is a stage's share of a whole stage, then its reference for states and inputs, their weights, and
-    an offset on each rate.
+    `data` is a stage's share of a whole stage, then its reference for states and inputs, their weights, an
+    offset on each rate, and the parameters that are no numbers in these functions.
     """
 
     def __init__(
-        self, model: Model, scales: Scales, cost: Cost | None, rate_weights: Mapping[str, float], rest: Array
+        self,
+        model: Model,
+        scales: Scales,
+        cost: Cost | None,
+        rate_weights: Mapping[str, float],
+        rest: Array,
+        parameters: Sequence[str],
     ) -> None:
         require_known(rate_weights, model.inputs, "input in rate_weights")
         self.model, self.scales = model, scales
@@ -52,7 +58,7 @@ class Task:
         self.size = self.states + len(self.remembered)
         self.low, self.high = scales.low[self.states :], scales.high[self.states :]
         self.is_angle = np.isin(model.signals.variables, model.angles)
-        self.dynamics = model.to_casadi()
+        self.dynamics, self.parameters = model.casadi_over(parameters), len(parameters)
         self.ideal_stride = max(1, round(STAGE_ANGLE / scales.pace / model.dt))
         is_coarse_map = model.stepping.rule != "rk4" and model.stepping.substeps * self.ideal_stride <= 2
         self.stride = 1 if is_coarse_map else self.ideal_stride
@@ -62,9 +68,11 @@ class Task:
         self.sizes = np.concatenate([scales.size[: self.states], input_sizes[self.remembered], input_sizes])
 
         z, u, data = self.symbols
-        share, reference, weights, offset = self.unpack(data)
+        share, reference, weights, offset, values = self.unpack(data)
         x, point = z[: self.states], ca.vertcat(z[: self.states], u)
-        after = model.casadi_step(lambda state: self.dynamics(state, u) + offset, x, share * self.seconds, stepping)
+        after = model.casadi_step(
+            lambda state: self.dynamics(state, u, values) + offset, x, share * self.seconds, stepping
+        )
         self.advance = ca.Function("advance", [z, u, data], [ca.vertcat(after, *(u[i] for i in self.remembered))])
 
         if cost is None:
@@ -82,13 +90,13 @@ class Task:
     @property
     def symbols(self) -> tuple[ca.SX, ca.SX, ca.SX]:
         """New symbols for a plan's state, an input and a stage's data."""
-        data = 1 + 2 * (self.states + self.inputs) + self.states
+        data = 1 + 2 * (self.states + self.inputs) + self.states + self.parameters
         return ca.SX.sym("z", self.size), ca.SX.sym("u", self.inputs), ca.SX.sym("data", data)
 
     def unpack(self, data: ca.SX) -> list[ca.SX]:
-        """share, reference, weights, offset"""
+        """share, reference, weights, offset, parameters"""
         variables = self.states + self.inputs
-        return ca.vertsplit(data, np.cumsum([0, 1, variables, variables, self.states]).tolist())
+        return ca.vertsplit(data, np.cumsum([0, 1, variables, variables, self.states, self.parameters]).tolist())
 
     def expand(self, cost: ca.SX, point: ca.SX) -> list[ca.SX]:
         hessian, gradient = ca.hessian(cost, point)

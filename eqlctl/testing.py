@@ -11,14 +11,16 @@ import numpy as np
 import sympy
 
 from eqlctl.data.trial import Trial
-from eqlctl.errors import EqlctlError, require_known
+from eqlctl.errors import EqlctlError, require_known, require_positive
 from eqlctl.model.form import SIDES
 from eqlctl.model.model import Model
 from eqlctl.model.parsing import as_expression
 from eqlctl.model.printing import show
 from eqlctl.model.terms import Place, normal_forms
 
-__all__ = ["assert_equations", "assert_predicts", "assert_terms", "differences"]
+__all__ = ["assert_equations", "assert_parameters", "assert_predicts", "assert_terms", "differences"]
+
+_EXACT = 1e-3
 
 Expected = Model | Mapping[str, Any]
 
@@ -34,6 +36,27 @@ def assert_equations(model: Model, expected: Expected, *, rtol: float = 0.01) ->
     __tracebackhide__ = True
     if found := differences(model, expected, rtol=rtol):
         raise AssertionError("\n  ".join(["the equations differ:", *found]))
+
+
+def assert_parameters(model: Model, expected: Mapping[str, float], *, errors: float = 3.0) -> None:
+    """Each is within that many standard errors of the expected value, and the data does show it.
+
+    An `exact` model's standard errors are rounding, so it may also be off by what that verdict allows.
+    """
+    __tracebackhide__ = True
+    if not expected:
+        raise EqlctlError("no expected parameter was given, so nothing would be checked")
+    require_known(expected, model.parameters, "parameter")
+    require_positive(errors=errors)
+    lines, least = [], _EXACT * bool(model.record and model.record.verdict == "exact")
+    for name, wanted in expected.items():
+        value, error = model.parameters[name], model.standard_errors[name]
+        if not error < (abs(wanted) or np.inf):
+            lines.append(f"{name} is {value:.6g} ± {error:.2g}, which cannot tell it from 0 or from {wanted:.6g}")
+        elif not abs(value - wanted) <= max(errors * error, least * abs(wanted)):
+            lines.append(f"{name} is {value:.6g} ± {error:.2g}, expected {wanted:.6g}")
+    if lines:
+        raise AssertionError("\n  ".join(["the parameters differ:", *lines]))
 
 
 def assert_predicts(model: Model, trials: Sequence[Trial], *, max_error: float, horizon: float | None = None) -> None:

@@ -49,21 +49,41 @@ def fit(
     degrees: Degrees = None,
     method: options.Method = "eql",
     seed: options.Seed = 0,
+    known: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Equations that you know, a line each: w' = (u - b*w)/J")
+    ] = None,
+    guess: Annotated[
+        list[str] | None, typer.Option(metavar="NAME=VALUE,...", help="Where their parameters start.")
+    ] = None,
+    find: Annotated[
+        str | None, typer.Option(metavar="NAMES", help="Names in them that stand for terms to learn.")
+    ] = None,
     hidden: options.Hidden = 0,
     max_seconds: Annotated[float | None, typer.Option(help="Give the best model found by about then.")] = None,
     report: Annotated[Path | None, typer.Option(help="The HTML report. [default: beside the model]")] = None,
 ) -> None:
     """Learn the equations from logs or saved trials."""
+    from eqlctl.cli.known_file import read_known
     from eqlctl.report.page import write_report
 
     report = report or out.parent / f"{out.stem}.report.html"
-    options.require_apart([out, report], data)
+    options.require_apart([out, report], [*data, *filter(None, [known])])
     if not time and (time_unit or states or inputs or angles or order != 1 or degrees is not None):
         raise EqlctlError("options that describe a log's columns need --time; a trials file describes itself")
     trials = _read(
         data, time, time_unit, options.names(states), options.names(inputs), options.names(angles), order, degrees
     )
-    model = eqlctl.identify(trials, method=method, seed=seed, hidden=hidden, max_seconds=max_seconds)
+    equations = read_known(known, trials[0].signals.states) if known else None
+    model = eqlctl.identify(
+        trials,
+        method=method,
+        seed=seed,
+        known=equations,
+        guess=options.numbers(guess, "--guess"),
+        find=options.names(find),
+        hidden=hidden,
+        max_seconds=max_seconds,
+    )
     print(model)
     model.save(out)
     write_report(report, model, trials)

@@ -1,10 +1,12 @@
 """From trials to a `Model`: prepare, propose and search, fit, judge."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 from eqlctl.data.trial import Trial, as_trials, matched
-from eqlctl.errors import EqlctlError, require_positive, require_whole
+from eqlctl.errors import EqlctlError, listing, require_positive, require_whole
 from eqlctl.learn.budget import Budget, log, one_quiet_thread
+from eqlctl.learn.expression.known import checked_known
 from eqlctl.learn.judge.bounds import for_refit, with_bound, with_clips_as_bounds
 from eqlctl.learn.judge.record import learned_model, refitted_model
 from eqlctl.learn.judge.verdict import judge
@@ -13,6 +15,7 @@ from eqlctl.learn.propose.eql.proposer import Network
 from eqlctl.learn.propose.methods import proposer_for
 from eqlctl.learn.propose.protocol import Proposer
 from eqlctl.learn.search.given import fit_given
+from eqlctl.learn.search.known import select_known
 from eqlctl.learn.search.network import select_network
 from eqlctl.learn.search.selection import Selection, select
 from eqlctl.learn.search.unmeasured import extended
@@ -29,6 +32,9 @@ def identify(
     *,
     method: str | Proposer = "eql",
     seed: int = 0,
+    known: Mapping[str, Any] | None = None,
+    guess: Mapping[str, float] | None = None,
+    find: Sequence[str] = (),
     hidden: int = 0,
     max_seconds: float | None = None,
 ) -> Model:
@@ -37,8 +43,12 @@ def identify(
     Args:
         method: "eql", "lstm", a configured one such as `EQL(training=2)`, or your own `Proposer`. "network" gives the
             EQL÷ network's own equations, with no search for terms.
+        known: state → its rate, as text or SymPy. Every name in it that is no signal is a parameter, and its numbers
+            stay as they are. Other states are learned as usual.
+        guess: parameter → the value to start from. Without one, several of any size are tried.
+        find: the names in `known` that stand for sums of terms to be learned.
         hidden: add up to that many states that nothing measures, where they predict clearly better. They come last in
-            `model.states`.
+            `model.states`. Those with an equation in `known` count among them.
         max_seconds: return the best model found by about then. Without it the work is bounded, and the result
             does not depend on the clock.
     """
@@ -46,7 +56,12 @@ def identify(
     trials, proposer, budget = as_trials(trials), proposer_for(method), _budget(max_seconds)
     if hidden > MOST_HIDDEN or (hidden and isinstance(proposer, Network)):
         raise EqlctlError(f'hidden must be at most {MOST_HIDDEN}, and 0 with method="network", not {hidden}')
-    budget.left *= (shares := 1 + HIDDEN_WORK * hidden)
+    if (known is None and (guess or find)) or (known is not None and isinstance(proposer, Network)):
+        raise EqlctlError('guess and find need known, which method="network" does not take')
+    given = None if known is None else checked_known(trials[0].signals, known, guess or {}, find, hidden)
+    if given:
+        log.info("Fitting the parameters %s", listing(given.parameters))
+    budget.left *= (shares := 1 + HIDDEN_WORK * (unnamed := hidden - len(given.hidden if given else ())))
     with one_quiet_thread():
         with budget.share(SEARCH_SHARE, "Searching for terms"):
             dataset = prepare(trials)
@@ -54,8 +69,12 @@ def identify(
                 selection = select_network(dataset, proposer, budget, seed)
             else:
                 with budget.share(1 / shares):
-                    selection = select(dataset, proposer, budget, seed)
-                if (chosen := extended(selection.chosen, hidden, budget)) is not selection.chosen:
+                    selection = (
+                        select_known(dataset, given, proposer, budget, seed)
+                        if given
+                        else select(dataset, proposer, budget, seed)
+                    )
+                if (chosen := extended(selection.chosen, unnamed, budget)) is not selection.chosen:
                     selection = Selection(chosen, [], {}, selection.weak)
         log.info("Judging the result")
         budget.left = JUDGING_WORK

@@ -15,12 +15,20 @@ Bounds = Mapping[str, tuple[float, float]]
 
 
 def as_text(
-    equations: Equations, mechanics: Mechanics | None, bounds: Bounds, delay: float, record: Record | None
+    equations: Equations,
+    mechanics: Mechanics | None,
+    bounds: Bounds,
+    delay: float,
+    record: Record | None,
+    found: Equations,
 ) -> str:
     rows = _rows(equations, mechanics, lambda name: f"{show_name(name)}'", show, "({})*{}")
     lines = [f"{left} = {right}" for left, right in rows]
     if mechanics:
         lines.insert(len(lines) - len(mechanics.joints), "M(q) q̈ = forces, row by row:")
+    named = [each for each in record.constants if each.source == "known"] if record else []
+    lines += ["with"] * bool(found or named) + [f"  {show_name(name)} = {show(terms)}" for name, terms in found.items()]
+    lines += [f"  {show_name(each.name)} = {each.value:.6g} ± {each.standard_error:.2g}" for each in named]
     for name, ends in bounds.items():
         stops = (f"{side} {end:.6g}" for side, end in zip(("below", "above"), ends) if math.isfinite(end))
         lines.append(f"{show_name(name)} never goes {' or '.join(stops)}.")

@@ -31,32 +31,42 @@ class Form(Schema):
 
     Attributes:
         equations: the rate of each state that is not part of a joint.
+        parts: names that stand for trees of their own in the equations.
         bounds: for each state that has any, the parameters at which it stops below and above.
     """
 
     equations: dict[str, Any]
     mechanics: MechanicsTrees | None = None
+    parts: dict[str, Any] = Field(default_factory=dict)
     bounds: dict[str, tuple[str | None, str | None]] = Field(default_factory=dict)
 
     @classmethod
-    def of(cls, equations: Mapping[str, sympy.Expr], mechanics: Mechanics | None = None) -> "Form":
+    def of(
+        cls,
+        equations: Mapping[str, sympy.Expr],
+        mechanics: Mechanics | None = None,
+        parts: Mapping[str, sympy.Expr] | None = None,
+    ) -> "Form":
         fields = MechanicsTrees.model_fields
         trees = MechanicsTrees(**{name: getattr(mechanics, name) for name in fields}) if mechanics else None
-        return cls(equations=dict(equations), mechanics=trees).mapped(lambda expression, _: to_tree(expression))
+        return cls(equations=dict(equations), mechanics=trees, parts=dict(parts or {})).mapped(
+            lambda expression, _: to_tree(expression)
+        )
 
     def mapped(self, change: Callable[[Any, str], Any]) -> "Form":
         """With `change(tree, place)` in place of each tree. Both halves of the mass matrix share their places."""
         equations = {name: change(tree, name) for name, tree in self.equations.items()}
+        mapped = self.replace(
+            equations=equations, parts={name: change(tree, name) for name, tree in self.parts.items()}
+        )
         if not (old := self.mechanics):
-            return self.replace(equations=equations)
+            return mapped
         mass = [
             [change(tree, f"M{min(i, j)}{max(i, j)}") for j, tree in enumerate(row, 1)]
             for i, row in enumerate(old.mass, 1)
         ]
         forces = [change(tree, f"Q{joint}") for joint, tree in enumerate(old.forces, 1)]
-        return self.replace(
-            equations=equations, mechanics=old.replace(mass=mass, potential=change(old.potential, "V"), forces=forces)
-        )
+        return mapped.replace(mechanics=old.replace(mass=mass, potential=change(old.potential, "V"), forces=forces))
 
     def bounded(self, state: str, side: int, taken: Collection[str]) -> tuple["Form", str]:
         """With a bound below (side 0) or above (1), and the name of its parameter, which is none of those taken."""
@@ -71,9 +81,13 @@ class Form(Schema):
         self.mapped(lambda tree, _: trees.append(tree))
         require_size(trees)
 
+    def parts_in(self, names: Mapping[str, sympy.Expr]) -> dict[str, sympy.Expr]:
+        return dict(zip(self.parts, from_trees(list(self.parts.values()), names)))
+
     def in_sympy(self, names: Mapping[str, sympy.Expr]) -> tuple[dict[str, sympy.Expr], Mechanics | None]:
         """The explicit rates and the mechanics, with each name replaced by its symbol or number."""
         self.require_size()
+        names = {**names, **self.parts_in(names)}
         written = self.mapped(lambda tree, _: from_trees([tree], names)[0])
         return written.equations, Mechanics(**dict(written.mechanics)) if written.mechanics else None
 

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain
-from typing import Any
+from numbers import Real
+from typing import Any, overload
 
 import casadi as ca
 import numpy as np
@@ -17,6 +18,7 @@ from eqlctl.data.trial import MAX_DELAY_STEPS, Trial, as_trials, matched, may_be
 from eqlctl.errors import EqlctlError, listing, require_known, require_positive
 from eqlctl.files import PathLike
 from eqlctl.model import display
+from eqlctl.model.band import Band, band_of
 from eqlctl.model.document import SavedModel, reading
 from eqlctl.model.estimates import Estimates
 from eqlctl.model.form import Form
@@ -61,7 +63,7 @@ class Model:
         require_positive(dt=self.dt)
         if not abs(self.delay) <= MAX_DELAY_STEPS * self.dt * (1 + 1e-9):
             raise EqlctlError(f"delay must be within {MAX_DELAY_STEPS} steps, not {self.delay!r} s")
-        if clashes := set(self.estimates.values) & set(self.signals.variables):
+        if clashes := {*self.estimates.values, *self.form.parts} & set(self.signals.variables):
             raise EqlctlError(f"{listing(sorted(clashes))} cannot be both a parameter and a variable")
         equations, mechanics = self.form.in_sympy(symbols_of(self.signals.variables) | self.estimates.numbers)
         joints = [name for joint in mechanics.joints for name in joint] if mechanics else []
@@ -83,14 +85,16 @@ class Model:
         inputs: Mapping[str, tuple[float, float]],
         dt: float,
         angles: Sequence[str] = (),
+        parameters: Mapping[str, float] | None = None,
     ) -> "Model":
         """A model from SymPy expressions by state name, or text as a model prints it. Symbols are matched by name.
 
-        Its numbers become its parameters.
+        Its numbers become its parameters, unless you name them.
 
         Args:
             inputs: name → (low, high).
             angles: the periodic states.
+            parameters: the value of each other name in the equations.
         """
         if not isinstance(inputs, Mapping):
             raise EqlctlError("inputs must map each name to its bounds, such as {'u': (-1, 1)}")
@@ -100,14 +104,24 @@ class Model:
             angles=tuple(map(str, as_names(angles))),
             input_bounds=tuple(inputs.values()),
         )
-        form = Form.of({str(name): as_expression(rate, signals.variables) for name, rate in equations.items()})
-        form.in_sympy(symbols_of(signals.variables))  # refuses an unknown symbol, before parameters have names
-        form, values = form.parametrised(signals.variables)
+        named = Estimates(values=dict.fromkeys(map(str, parameters or ()), 0.0))
+        named, names = (
+            named.changed({str(k): v for k, v in (parameters or {}).items()}),
+            [*signals.variables, *named.values],
+        )
+        form = Form.of({str(name): as_expression(rate, names) for name, rate in equations.items()})
+        form.in_sympy(symbols_of(names))  # refuses an unknown symbol, before the numbers have names
+        form, values = (form, named.values) if parameters else form.parametrised(signals.variables)
         return cls(signals, form, Estimates(values=values), dt)
 
     @property
     def parameters(self) -> dict[str, float]:
         return {name: float(number) for name, number in self.estimates.numbers.items()}
+
+    @property
+    def found(self) -> dict[str, sympy.Expr]:
+        """Each name that `identify` was to `find` → the sum that it stands for."""
+        return self.form.parts_in(symbols_of(self.signals.variables) | self.estimates.numbers)
 
     @property
     def covariance(self) -> Array:
@@ -219,9 +233,20 @@ class Model:
         """The states `dt` later (by default, one step), with u acting at once. Angles are not wrapped."""
         return self._step(*self._checked(x, u), self.dt if dt is None else dt)
 
-    def simulate(self, x0: ArrayLike, inputs: ArrayLike | None = None, *, seconds: float | None = None) -> Array:
+    @overload
+    def simulate(self, x0: ArrayLike, inputs: ArrayLike | None = None, *, seconds: float | None = None) -> Array: ...
+
+    @overload
+    def simulate(
+        self, x0: ArrayLike, inputs: ArrayLike | None = None, *, seconds: float | None = None, band: float
+    ) -> Band: ...
+
+    def simulate(
+        self, x0: ArrayLike, inputs: ArrayLike | None = None, *, seconds: float | None = None, band: float | None = None
+    ) -> Array | Band:
         """States (steps + 1, states) from x0 under inputs (steps, inputs), or for `seconds` with zero input.
 
+        With a probability as `band`, it gives (path, low, high), by what the parameters' covariance allows.
         If x0 lacks the hidden states, they start where the machine is nearest to rest under some input.
         Inputs act `delay` late. Raises `EqlctlError` as soon as the states diverge.
         """
@@ -240,11 +265,32 @@ class Model:
             raise EqlctlError("simulate takes one start (states,) and inputs (steps, inputs)")
         path = np.tile(start, (len(held) + 1, 1))
         time = np.arange(len(path)) * self.dt
-        for index, value in enumerate(Trial(time, path, held, self.signals).acting_inputs(max(0.0, self.delay))):
+        acting = Trial(time, path, held, self.signals).acting_inputs(max(0.0, self.delay))
+        for index, value in enumerate(acting):
             path[index + 1] = self._step(path[index], value, self.dt)
             if not np.abs(path[index + 1]).max() < DIVERGED * max(1.0, np.abs(start).max()):
                 raise EqlctlError(f"the simulation diverged near t = {time[index]:.3g} s")
-        return path
+        return path if band is None else self._band(path, acting, band)
+
+    def _band(self, path: Array, inputs: Array, probability: float) -> Band:
+        if not (isinstance(probability, Real) and 0 < probability < 1):
+            raise EqlctlError(f"band must be a probability between 0 and 1, such as 0.95, not {probability!r}")
+        if not np.isfinite(self.covariance).all():
+            raise EqlctlError("a band needs the parameters' covariance; refit the model to trials first")
+        names, program = list(self.parameters), self.program_over(list(self.parameters))
+
+        def step(states: Array, index: int, variants: Array) -> Array:
+            rest = np.hstack([np.tile(inputs[index], (len(variants), 1)), variants])
+            ends = np.repeat(self.bound_rows[:, None], len(variants), axis=1)
+            for state, keys in self.form.bounds.items():
+                for side, key in (each for each in enumerate(keys) if each[1]):
+                    ends[side, :, self.states.index(state)] = variants[:, names.index(str(key))]
+            with np.errstate(all="ignore"):
+                return self.stepping.advance(
+                    lambda x: _run(program, x, rest), states, self.dt, self.is_position, (*ends, np.clip)
+                )
+
+        return band_of(path, step, np.array(list(self.parameters.values())), self.covariance, probability)
 
     def completed(self, logged: Array) -> Array:
         """(logged states,) → (states,), with the hidden ones where the machine is nearest to rest under some input."""
@@ -273,9 +319,15 @@ class Model:
 
     def to_casadi(self) -> ca.Function:
         """A `Function` (x, u) → rate, on column vectors."""
-        x, u = ca.SX.sym("x", len(self.states)), ca.SX.sym("u", len(self.inputs))
-        rates = self.program.run(operations("casadi"), [*ca.vertsplit(x), *ca.vertsplit(u)][: x.numel() + u.numel()])
-        return ca.Function("dynamics", [x, u], [ca.densify(ca.SX(ca.vertcat(*rates)))], ["x", "u"], ["rate"])
+        x, u, none = (dynamics := self.casadi_over(())).sx_in()
+        return ca.Function("dynamics", [x, u], [dynamics(x, u, none)], ["x", "u"], ["rate"])
+
+    def casadi_over(self, parameters: Sequence[str]) -> ca.Function:
+        """(x, u, these parameters) → rate"""
+        given = [ca.SX.sym(name, len(each)) for name, each in zip("xup", (self.states, self.inputs, parameters))]
+        program = self.program_over(parameters) if parameters else self.program
+        rates = program.run(operations("casadi"), [entry for column in given for entry in column.elements()])
+        return ca.Function("dynamics", given, [ca.densify(ca.SX(ca.vertcat(*rates)))])
 
     def to_latex(self) -> str:
         """The equations as one `aligned` block, for use inside mathematics."""
@@ -297,7 +349,7 @@ class Model:
         SavedModel(**{name: getattr(self, name) for name in SavedModel.model_fields}).write(path)
 
     def __repr__(self) -> str:
-        return display.as_text(self.equations, self.mechanics, self.bounds, self.delay, self.record)
+        return display.as_text(self.equations, self.mechanics, self.bounds, self.delay, self.record, self.found)
 
     def _require_mechanics(self) -> Mechanics:
         if self.mechanics is None:

@@ -10,7 +10,7 @@ import sympy
 
 from eqlctl.errors import EqlctlError, require_known
 from eqlctl.model.operators import CALLS
-from eqlctl.model.trees import from_trees, symbols_of
+from eqlctl.model.trees import from_trees, symbols_of, to_tree
 
 MAX_TEXT = 20_000
 _WORD = re.compile(r"`([^`]*)`|(?<![\w.])([^\W\d]\w*)(\s*\()?")
@@ -40,6 +40,15 @@ def as_expression(value: Any, variables: Sequence[str]) -> sympy.Expr:
     except (SyntaxError, RecursionError, MemoryError, ValueError) as error:
         raise EqlctlError(f"cannot read the equation {value[:60]!r}: {error}") from None
     return from_trees([tree], symbols_of(variables))[0]
+
+
+def with_free_names(value: Any) -> sympy.Expr:
+    """The same, with a plain symbol for every name in it."""
+    if isinstance(value, str):
+        names = [match[2] or match[1] for match in _WORD.finditer(value[:MAX_TEXT]) if not match[3]]
+        return as_expression(value, [name for name in names if name != "pi"])
+    expression = as_expression(value, ())
+    return from_trees([to_tree(expression)], symbols_of(symbol.name for symbol in expression.free_symbols))[0]
 
 
 def _tree(node: ast.expr) -> Any:

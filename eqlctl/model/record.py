@@ -78,8 +78,8 @@ class Record(Schema):
         return {each.name: each.source for each in self.constants if each.source}
 
     def overridden(self, values: Mapping[str, float]) -> "Record":
-        """After parameters were set by hand. The verdict was a promise about the fitted values, so it lapses."""
-        note = f"Set by hand: {', '.join(values)}. The held-out error and the standard errors are those of the fit."
+        """After parameters were set or tracked. The verdict was a promise about the fitted values, so it lapses."""
+        note = f"Changed since the fit: {', '.join(values)}. The held-out and standard errors are the fit's."
         return self.replace(
             verdict="poor" if self.verdict == "poor" else "approximate",
             constants=[each.replace(value=values.get(each.name, each.value)) for each in self.constants],

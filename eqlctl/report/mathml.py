@@ -85,6 +85,9 @@ def equations(model: Model) -> list[Markup]:
         for name, rate in model.equations.items()
         if name not in model.solved
     ]
+    rows += [(_name(name), write(terms)) for name, terms in model.found.items()]
+    named = [each for each in model.record.constants if each.source == "known"] if model.record else []
+    rows += [(_name(each.name), write(sympy.Float(each.value))) for each in named]
     if mechanics:
         rows.append((_tag("mtext", "M(q) q̈ + C(q, q̇) + ∂V/∂q"), _tag("mi", "Q")))
         for row, masses in enumerate(mechanics.mass):

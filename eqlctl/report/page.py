@@ -2,12 +2,14 @@
 
 from base64 import b64encode
 from collections.abc import Sequence
+from contextlib import suppress
 from importlib.resources import files
 from pathlib import Path
 
 import jinja2
 
 from eqlctl.data.trial import Trial
+from eqlctl.errors import EqlctlError
 from eqlctl.experiments.control import Outcome
 from eqlctl.files import PathLike, write_bytes
 from eqlctl.model.model import Model
@@ -28,6 +30,9 @@ def write_report(
         figures["front"] = plots.front(record.front)
     if shown and shown.examples:
         figures["predictions"] = plots.predictions(shown)
+    if record and trials:
+        with suppress(EqlctlError):  # the run may diverge, and an old file may lack a covariance
+            figures["simulation"] = plots.simulation(model, trials[0])
     if outcome:
         figures |= {"closed_loop": plots.closed_loop(outcome), "step_times": plots.step_times(outcome.episode)}
     pictures = {name: plots.to_png(figure) for name, figure in figures.items()}

@@ -13,7 +13,7 @@ from matplotlib.ticker import MaxNLocator
 
 from eqlctl.arrays import Array, wrap
 from eqlctl.controllers.episode import Episode
-from eqlctl.data.trial import Trial
+from eqlctl.data.trial import Trial, mean_inputs
 from eqlctl.experiments.control import Outcome
 from eqlctl.model.model import Model
 from eqlctl.model.record import Candidate
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 BLUE, ORANGE, GREY, RED = "#2966ad", "#e67321", "#777777", "#c0392b"
+BAND, BAND_HORIZONS, MOST_BAND_STEPS = 0.95, 6, 2000
 
 
 def as_text(name: str) -> str:
@@ -76,6 +77,26 @@ def predictions(score: Score) -> Figure:
     for axis, name in zip(axes, score.errors):
         axis.set(ylabel=as_text(name), xticks=[])
     axes[-1].set_xlabel(f"separate stretches of {score.horizon:.3g} s; dots are measured, lines predicted")
+    figure.align_ylabels()
+    return figure
+
+
+def simulation(model: Model, trial: Trial) -> Figure:
+    """A free run over the first few horizons of a trial, with the band that the covariance gives."""
+    assert model.record
+    (trial,), steps = model.in_my_order(trial), BAND_HORIZONS * model.record.held_out.horizon / model.dt
+    time = trial.time[0] + model.dt * np.arange(max(2, int(min(steps, trial.seconds / model.dt, MOST_BAND_STEPS)) + 1))
+    band = model.simulate(trial.states[0], mean_inputs(trial.time, trial.inputs, time), band=BAND)
+    figure, axes = _panels(len(model.signals.logged), 1, 1.15, share_x=True)
+    shown = trial.time <= time[-1]
+    for axis, name, measured, path, low, high in zip(
+        axes, model.states, trial.unwrapped_states().T, *map(np.transpose, band)
+    ):
+        axis.plot(trial.time[shown], measured[shown], ".", color=GREY, markersize=3)
+        axis.plot(time, path, color=BLUE, linewidth=0.8)
+        axis.set(ylabel=as_text(name), ylim=axis.get_ylim())
+        axis.fill_between(time, low, high, color=BLUE, alpha=0.25, linewidth=0)
+    axes[-1].set_xlabel("time (s); dots are measured")
     figure.align_ylabels()
     return figure
 

@@ -40,6 +40,16 @@ RIGS = {
     "emps": Rig("DATA_EMPS_SC.csv", "DATA_EMPS_PULSES_SC.csv", ["q_meas"], ["u_in"], [], "time_exp", 2),
 }
 FREE_PENDULUM = Rig("train.csv", "test.csv", ["angle", "speed"], [], ["angle"])
+_PUSH = "(k*Q - b*positionD - c*tanh(s*positionD) + p*angleD**2*sin(angle))"
+_TURN, _DETERMINANT = "(g*sin(angle) - d*angleD)", "(1 - p*q*cos(angle)**2)"
+TEXTBOOK = {
+    "cartpole": {
+        "positionD": f"({_PUSH} - p*cos(angle)*{_TURN})/{_DETERMINANT}",
+        "angleD": f"({_TURN} - q*cos(angle)*{_PUSH})/{_DETERMINANT}",
+    },
+    "pendulum": {"velocity": "(torque - mgl*sin(position) - b*velocity - c*tanh(s*velocity))/J"},
+    "emps": {"q_meas_dot": "(u_in - b*q_meas_dot - c*tanh(s*q_meas_dot) - offset)/M"},
+}
 
 
 def read(paths: Any, rig: Rig) -> list[eqlctl.Trial]:
@@ -94,6 +104,15 @@ def predict(data: str, rig: str, method: str, seed: int) -> dict[str, Any]:
     return prediction_errors(model, folder.glob(RIGS[rig].test)) | found
 
 
+def textbook(data: str, rig: str, seed: int) -> dict[str, Any]:
+    """The rigid-body model with viscous and dry friction, given through `known` with no guesses."""
+    folder, identify = Path(data) / rig, eqlctl.identify
+    trials, began = read(folder.glob(RIGS[rig].train), RIGS[rig]), perf_counter()
+    model = identify(trials, known=TEXTBOOK[rig], seed=seed)
+    found = {"s": perf_counter() - began, "model": str(model)}
+    return prediction_errors(model, folder.glob(RIGS[rig].test)) | found
+
+
 def alarms(data: str, rig: str, seed: int) -> dict[str, Any]:
     """The test logs through the controller's filter, with their inputs and with false ones: the share of `mismatch`."""
     folder = Path(data) / rig
@@ -137,6 +156,7 @@ def free_swing(data: str, log: str, every: int, seed: int) -> dict[str, Any]:
 if __name__ == "__main__":
     parts: dict[str, tuple[Any, Any]] = {
         "predict": (predict, grid(rig=RIGS, method=["eql", "lstm"], seed=harness.seeds(1))),
+        "known": (textbook, grid(rig=TEXTBOOK, seed=harness.seeds(1))),
         "free": (free_swing, grid(log=FREE_PENDULUM[:2], every=[1, 20], seed=harness.seeds(1))),
         "alarms": (alarms, grid(rig=RIGS, seed=harness.seeds(1))),
         "gain": (torque_gain, grid(log=["ddp", "direct_collocation", "sac"], seed=harness.seeds(1))),

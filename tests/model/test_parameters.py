@@ -51,7 +51,7 @@ def test_setting_a_parameter_makes_a_new_model_that_promises_nothing(mechanism):
     heavier = mechanism.with_parameters(M11__1=2.0, M12__cos_theta=0.1)
     np.testing.assert_allclose(heavier.mass_matrix([0, 0, 0, 0])[:, 0], [2.0, 0.1])
     assert (mechanism.record.verdict, heavier.record.verdict) == ("noise", "approximate")
-    assert mechanism.parameters["M11__1"] < 1.4 and "Set by hand: M11__1" in str(heavier)
+    assert mechanism.parameters["M11__1"] < 1.4 and "Changed since the fit: M11__1" in str(heavier)
 
 
 @pytest.mark.parametrize(

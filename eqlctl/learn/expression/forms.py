@@ -2,12 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import sympy
 
 from eqlctl.arrays import Array
+from eqlctl.data.signals import MAX_VARIABLES
 from eqlctl.learn.expression.terms import Monomial, Slot, Sums
 from eqlctl.learn.expression.values import Values
 from eqlctl.model.form import SIDES
@@ -15,11 +17,17 @@ from eqlctl.model.mechanics import MAX_JOINTS, eliminate
 from eqlctl.model.operators import Program
 
 POTENTIAL = Slot("potential", 0)
+CENTRAL_NUDGE = 1e-5  # of a value: near the cube root of the machine's precision
 MECHANICAL_ROLES = ("mass", "potential", "force")
 
 
 def mass(row: int, column: int) -> Slot:
     return Slot("mass", MAX_JOINTS * min(row, column) + max(row, column))
+
+
+def hole(number: int) -> Slot:
+    """A sum that stands for a name in given equations. Its key is no state's."""
+    return Slot("hole", MAX_VARIABLES + number)
 
 
 class Form(ABC):
@@ -33,6 +41,10 @@ class Form(ABC):
     def bounds(self, sums: Sums) -> dict[tuple[int, int], Slot]:
         """(state, side) → the slot whose constant it stops at; side 0 is below."""
         return {(slot.key, SIDES.index(slot.role)): slot for slot in sums if slot.role in SIDES}
+
+    def is_open(self, slot: Slot) -> bool:
+        """Whether a search may add terms to this outer slot."""
+        return slot.role not in SIDES
 
     def moved(self, column: Callable[[int], int]) -> "Form":
         """For states that have changed their columns."""
@@ -143,22 +155,67 @@ class Lagrangian(Form):
 
 @dataclass(frozen=True)
 class Given(Form):
-    """Output k is that of `program` on the variables and each Slot("parameter", ·), plus Slot("numerator", k)."""
+    """Output k is the program's for state k, if it has one, plus Slot("numerator", k) over any denominator.
+
+    Attributes:
+        program: of the variables in `columns`, each Slot("parameter", ·) and each hole. It gives the rates of `states`.
+        stops: the parameters that are bounds.
+        written: if the user gave the rates, they and the symbols of the program's arguments. No term is added to them.
+    """
 
     program: Program
-    stops: tuple[tuple[tuple[int, int], Slot], ...] = ()  # the parameters that are bounds
+    columns: tuple[int, ...]
+    states: tuple[int, ...]
+    stops: tuple[tuple[tuple[int, int], Slot], ...] = ()
+    written: tuple[tuple[sympy.Expr, ...], tuple[sympy.Symbol, ...]] | None = field(default=None, compare=False)
     has_given_terms = True
 
     def bounds(self, sums: Sums) -> dict[tuple[int, int], Slot]:
-        return dict(self.stops)
+        return dict(self.stops) | super().bounds(sums)
+
+    def moved(self, column: Callable[[int], int]) -> "Given":
+        return replace(self, columns=tuple(map(column, self.columns)), states=tuple(map(column, self.states)))
+
+    def is_open(self, slot: Slot) -> bool:
+        is_written = self.written and slot.role == "numerator" and slot.key in self.states
+        return super().is_open(slot) and not (is_written or slot.role == "parameter")
+
+    def arguments(self, values: Values) -> list[Any]:
+        return [*(values.variables[column] for column in self.columns), *map(values.total, _unknowns(values))]
 
     def outputs(self, values: Values) -> list[Any]:
-        parameters = [values.total(slot) for slot in values.sums if slot.role == "parameter"]
-        rates = self.program.run(values.table, [*values.variables, *parameters])
-        return [rates[slot.key] + values.total(slot) for slot in _numerators(values)]
+        return self._outputs(values, self.arguments(values))
+
+    def divisors(self, values: Values) -> list[Any]:
+        return [values.total(slot) for slot, terms in values.sums.items() if slot.role == "denominator" and any(terms)]
 
     def seeds(self, values: Values, outputs: Array) -> dict[Slot, Array]:
-        return dict(zip(_numerators(values), np.eye(len(outputs))[..., None]))
+        seeds, arguments = {}, self.arguments(values)
+        for own, slot in zip(np.eye(len(outputs))[..., None], _numerators(values)):
+            below = Slot("denominator", slot.key)
+            seeds[slot] = own / values.total(below) if below in values.sums else own
+            seeds |= {below: -seeds[slot] * self.own(values, slot)} if below in values.sums else {}
+        # The program is opaque, so it is differenced, once for a slot however many terms are tried in it.
+        for place, slot in enumerate(_unknowns(values), len(self.columns)):
+            step = CENTRAL_NUDGE * (np.abs(arguments[place]).max() or 1.0)
+            above, under = (
+                [*arguments[:place], arguments[place] + each, *arguments[place + 1 :]] for each in (step, -step)
+            )
+            seeds[slot] = (np.array(self._outputs(values, above)) - self._outputs(values, under)) / (2 * step)
+        return seeds
+
+    def _outputs(self, values: Values, arguments: list[Any]) -> list[Any]:
+        rates = dict(zip(self.states, self.program.run(values.table, arguments)))
+        return [rates.get(slot.key, 0) + self.own(values, slot) for slot in _numerators(values)]
+
+    def own(self, values: Values, slot: Slot) -> Any:
+        """The learned part of a state's rate, given its numerator's slot."""
+        below = Slot("denominator", slot.key)
+        return values.total(slot) / values.total(below) if below in values.sums else values.total(slot)
+
+
+def _unknowns(values: Values) -> list[Slot]:
+    return [slot for role in ("parameter", "hole") for slot in values.sums if slot.role == role]
 
 
 def _numerators(values: Values) -> list[Slot]:

@@ -49,6 +49,10 @@ class Formula:
         return [slot for slot in self.sums if slot.role != "argument"]
 
     @cached_property
+    def open_slots(self) -> list[Slot]:
+        return list(filter(self.form.is_open, self.outer_slots))
+
+    @cached_property
     def outputs(self) -> list[int]:
         return [slot.key for slot in self.sums if slot.role in ("numerator", "force")]
 

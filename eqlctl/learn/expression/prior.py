@@ -11,7 +11,7 @@ from eqlctl.arrays import Array
 from eqlctl.learn.expression.columns import Columns
 from eqlctl.learn.expression.forms import QUOTIENT
 from eqlctl.learn.expression.formula import LIBRARY, Formula
-from eqlctl.learn.expression.terms import Monomial, Term, argument, variable, variables_behind
+from eqlctl.learn.expression.terms import ADDING_ROLES, Monomial, Term, argument, variable, variables_behind
 from eqlctl.model.factors import FACTOR_COST, FAMILIES, KINDS
 
 TERM_COST, UNIT_COST = 7.0, 2.0  # with its factors' costs, about what the luckiest wrong term gains by chance
@@ -102,7 +102,7 @@ class Prior:
         return Columns(formula, self.inside).clears_poles()
 
     def cost(self, formula: Formula) -> float:
-        lengths = Counter(slot.key for slot, _ in formula.terms if slot.role in ("numerator", "denominator"))
+        lengths = Counter(slot.key for slot, _ in formula.terms if slot.role in ("numerator", "denominator", "hole"))
         excess = self.is_approximation * sum(max(0, length - READABLE_TERMS) for length in lengths.values())
         has_pole = not Columns(formula, self.around).clears_poles(NEARBY)
         return (
@@ -145,12 +145,14 @@ class Prior:
     def extra(self, term: Term) -> float:
         """The cost, beyond its size, of a curved input, a joint force that is no friction, or a likely stand-in."""
         slot, monomial = term
-        is_curved = sum(factor in self.inputs for factor in monomial) > (slot.role in ("numerator", "force"))
+        is_curved = sum(factor in self.inputs for factor in monomial) > (slot.role in ADDING_ROLES)
         is_friction = len(monomial) == 3 and monomial[1:] == (variable(slot.key),) * 2
         is_mixed = slot.role == "force" and len(monomial) > 1 and not is_friction
         learned = [factor for factor in monomial if factor.is_of_unit and factor.key >= len(self.inside)]
         is_flexible = slot.role == "denominator" or any(KINDS[factor.kind].start is None for factor in learned)
-        degree = (len(learned) + sum(factor.kind == "variable" for factor in monomial)) * (slot.role == "numerator")
+        degree = (len(learned) + sum(factor.kind == "variable" for factor in monomial)) * (
+            slot.role in ("numerator", "hole")
+        )
         stand_in = STAND_IN_COST * is_flexible + DEGREE_COST * max(0, degree - 1) ** 2
         is_foreign = slot.role == "force" and any(
             f.kind == "variable" and f.key != slot.key and f not in self.inputs for f in monomial

@@ -30,6 +30,7 @@ class Slot(NamedTuple):
     key: int
 
 
+ADDING_ROLES = ("numerator", "force", "hole")  # whose terms add to a rate or a force
 OUTPUT_ROLES = ("numerator", "denominator", "force", *SIDES)  # whose key is a state
 
 Monomial = tuple[Factor, ...]

@@ -5,6 +5,7 @@ from itertools import pairwise
 
 from eqlctl.learn.expression.formula import LIBRARY, Formula
 from eqlctl.learn.expression.terms import (
+    ADDING_ROLES,
     Factor,
     Monomial,
     Polynomial,
@@ -17,7 +18,6 @@ from eqlctl.learn.expression.terms import (
     variables_behind,
 )
 from eqlctl.model.factors import FAMILIES, KINDS
-from eqlctl.model.form import SIDES
 
 MOST_LONE = 2  # in a term
 
@@ -107,11 +107,9 @@ class Vocabulary:
 
     def allows(self, slot: Slot, monomial: Monomial) -> bool:
         """An angle's sin² is always written as 1 - cos², and its sin and cos are never inside a unit."""
-        if slot.role in SIDES:
-            return False
         if slot.role == "argument" and any(unit < self.width or not self.nests for unit in units_in([monomial])):
             return False
         lone = [f.kind for f in monomial if f.is_of_unit and KINDS[f.kind].is_lone]
-        if len(lone) > (MOST_LONE if slot.role in ("numerator", "force") else 0) or len(set(lone)) < len(lone):
+        if len(lone) > (MOST_LONE if slot.role in ADDING_ROLES else 0) or len(set(lone)) < len(lone):
             return False
         return not any(a == b and a.kind == "sin" and a.key < self.width for a, b in pairwise(monomial))

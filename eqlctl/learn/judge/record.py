@@ -34,7 +34,11 @@ def learned_model(judgement: Judgement, selection: Selection, method: str) -> Mo
         )
     ]
     sources = [
-        "network" if fit.formula.form is NETWORK else dataset.vocabulary.source_of(fit.formula, term)
+        "network"
+        if fit.formula.form is NETWORK
+        else "known"
+        if term[0].role == "parameter"
+        else dataset.vocabulary.source_of(fit.formula, term)
         for term in fit.formula.terms
     ]
     constants = [

@@ -21,6 +21,7 @@ POINTS = 400
 ERRORS = 3.0  # the promise of `noise`: within this many times the error that the covariance predicts
 EXACT = 3e-4  # of a rate's deviation: safely inside the promise of `exact`, which is 0.1%
 VAGUE = 0.05  # of a rate's deviation: with a larger predicted error, `noise` would promise next to nothing
+VAGUE_CONSTANTS = "these constants from others"
 ODDS, LONG_ODDS = 6.0, 9.0  # χ² by which a rival may be behind: one in twenty, and one in a hundred
 SIMPLE = 3  # factors: a term this short is in doubt wherever noise could hide it
 DISCOUNT = 1.5  # on a term at long odds, or one that only might be hidden
@@ -80,7 +81,7 @@ class Rivals:
             return worst, widening
         widening = widening if is_exact else max(widening, ERRORS * gap)
         is_vague = widening * self.errors.max() > (EXACT if is_exact else VAGUE)
-        return "these constants from others" if is_vague else None, widening
+        return VAGUE_CONSTANTS if is_vague else None, widening
 
     def _disagreement(self, changes: Array) -> Array:
         """(..., outputs, points) → (...), in promised errors."""
@@ -140,6 +141,7 @@ class Rivals:
         ]
         factors = (*vocabulary.factors, *vocabulary.factors_of(formula.units), *others)
         listed = {"numerator": products(factors, 3, FEW), "denominator": products(factors, 2, FEW // 4)}
+        listed["hole"] = listed["numerator"]
         return {
             slot: [
                 m
@@ -147,7 +149,7 @@ class Rivals:
                 if vocabulary.allows(slot, m)
             ]
             for slot, polynomial in formula.sums.items()
-            if slot.role in listed
+            if slot.role in listed and slot in formula.open_slots
         }
 
     def _product(self, monomial: Monomial) -> str:

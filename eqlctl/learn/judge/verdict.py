@@ -13,7 +13,9 @@ from eqlctl.learn.expression.terms import variables_behind
 from eqlctl.learn.fit.problem import ROUNDING, Fit, fit_constants
 from eqlctl.learn.fit.shooting import with_starts_fitted
 from eqlctl.learn.fit.whiteness import gross_misses, is_explained
-from eqlctl.learn.judge.rivals import EXACT, Rivals
+from eqlctl.learn.judge.rivals import EXACT, VAGUE_CONSTANTS, Rivals
+from eqlctl.learn.judge.separation import separated
+from eqlctl.learn.judge.writing import form_of, is_written
 from eqlctl.learn.prepare.excitation import unseen_levels
 from eqlctl.learn.prepare.lags import likeliest_lags
 from eqlctl.learn.search.approximation import PRECISION
@@ -73,7 +75,12 @@ def judge(chosen: Fit, others: Sequence[Fit], hidden: int = 0) -> Judgement:
     elif not (is_white or followers or data.signals.hidden):
         notes += _lag_notes(final)
     confounded = tuple(data.signals.variables[each.column] for each in followers)
-    covariance = widening**2 * final.covariance + delay_covariance(final)
+    covariance = widening**2 * final.covariance
+    if is_written(final.formula):
+        covariance, unseparated = _for_written(final, widening)
+        notes = unseparated + [note for note in notes if not (unseparated and VAGUE_CONSTANTS in note)]
+        verdict = "approximate" if unseparated and verdict != "poor" else verdict
+    covariance = covariance + delay_covariance(final)
     return Judgement(chosen, final, covariance, verdict, ranges, believed, confounded, notes)
 
 
@@ -111,6 +118,23 @@ def _doubts(final: Fit, others: Sequence[Fit], ranges: dict[str, tuple[float, fl
     return [f"The data cannot tell {worst}, which matters within its ranges. {advice}"] if worst else [], widening
 
 
+def _for_written(fit: Fit, widening: float) -> tuple[Array, list[str]]:
+    """The covariance, and a note on each group of constants that the data cannot separate.
+
+    The user vouches for the terms that were given, so only the errors of those that were searched for are widened.
+    """
+    (covariance, groups), names = separated(fit), form_of(fit)[1]
+    is_searched = np.array([slot.role != "parameter" for slot, _ in fit.formula.terms])
+    notes = [
+        f"The data cannot separate {', '.join(names[each] for each in group)}, so none has a value of its own. "
+        "Write a number for one that you know."
+        if len(group) > 1
+        else f"The data does not show {names[group[0]]}, so it kept its first value."
+        for group in groups
+    ]
+    return covariance * np.where(np.outer(is_searched, is_searched), widening**2, 1), notes
+
+
 def _lag_notes(fit: Fit) -> list[str]:
     dataset = fit.problem.dataset
     lags = likeliest_lags(dataset, Columns(fit.formula, dataset.data.points()).predictions)
@@ -142,7 +166,9 @@ def _on_all_data(chosen: Fit) -> Fit:
     final = settled(problem, in_input_units(formula, dataset.data.states.shape[1]), dataset.vocabulary, chosen)
     if final and problem.free_starts:
         # A term that only the training blocks supported was luck. None is added, so the verdict's blocks stay fresh.
-        final = refined(weighed(final), None if formula.form.has_given_terms else lambda *_: {})
+        final = refined(
+            weighed(final), None if formula.form.has_given_terms and not is_written(formula) else lambda *_: {}
+        )
     return snapped(final, dataset.vocabulary) if final else chosen
 
 

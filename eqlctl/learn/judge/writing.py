@@ -6,7 +6,7 @@ import numpy as np
 import sympy
 
 from eqlctl.learn.expression import Formula, Slot, Symbols
-from eqlctl.learn.expression.forms import POTENTIAL, Lagrangian, mass
+from eqlctl.learn.expression.forms import POTENTIAL, Given, Lagrangian, mass
 from eqlctl.learn.expression.terms import is_shape
 from eqlctl.learn.fit.problem import Fit
 from eqlctl.learn.fit.rows import RowProblem
@@ -33,14 +33,43 @@ def form_of(fit: Fit) -> tuple[Form, list[str]]:
         still = [name for name in signals.states if not any(name in joint for joint in mechanics.joints)]
         own = {signals.states[slot.key]: symbols.total(slot) for slot in formula.sums if slot.role == "numerator"}
         form = Form.of(dict.fromkeys(still, sympy.S.Zero) | own, mechanics)
+    elif is_written(formula):
+        form = _written_form(symbols, dataset.motion.known, signals.states)
     else:
         form = Form.of(dict(zip(signals.states, dataset.motion.rates(formula, symbols, len(signals.states)))))
-    form, replaced = form.parametrised(signals.variables, unnamed)
-    names = {symbol: name for name, symbol in replaced.items()}
+    given = {key: _name_of(slot, formula) for key, (slot, _) in zip(unnamed, formula.terms) if slot.role == "parameter"}
+    form, replaced = form.parametrised([*signals.variables, *given.values(), *form.parts], unnamed)
+    names = given | {symbol: name for name, symbol in replaced.items()}
     for (state, side), slot in (each for each in formula.bounds.items() if (each[1], ()) in formula.terms):
         key = unnamed[formula.terms.index((slot, ()))]
         form, names[key] = form.bounded(signals.states[state], side, [*signals.variables, *names.values()])
     return form, [names[symbol] for symbol in unnamed]
+
+
+def is_written(formula: Formula) -> bool:
+    """Whether it holds equations that the user gave."""
+    return isinstance(formula.form, Given) and bool(formula.form.written)
+
+
+def _name_of(slot: Slot, formula: Formula) -> str:
+    """The user's, for a parameter or a hole."""
+    assert isinstance(formula.form, Given) and formula.form.written
+    unknowns = [each for role in ("parameter", "hole") for each in formula.sums if each.role == role]
+    return formula.form.written[1][len(formula.form.columns) + unknowns.index(slot)].name
+
+
+def _written_form(symbols: Symbols, pairs: Sequence[tuple[int, int]], states: Sequence[str]) -> Form:
+    formula = symbols.formula
+    assert isinstance(formula.form, Given) and formula.form.written
+    given, arguments = formula.form.written
+    moved = dict(zip(arguments, (symbols.variables[column] for column in formula.form.columns)))
+    rates = dict.fromkeys(range(len(states)), sympy.S.Zero) | {
+        position: symbols.variables[rate] for position, rate in pairs
+    }
+    rates |= {slot.key: formula.form.own(symbols, slot) for slot in formula.sums if slot.role == "numerator"}
+    rates |= {state: rate.xreplace(moved) for state, rate in zip(formula.form.states, given)}
+    parts = {_name_of(slot, formula): symbols.total(slot) for slot in formula.sums if slot.role == "hole"}
+    return Form.of({states[state]: rate for state, rate in rates.items()}, parts=parts)
 
 
 def front_of(output: str, front: Sequence[Fit], held_out: RowProblem, names: Sequence[str]) -> list[Candidate]:
@@ -72,6 +101,8 @@ def factor_origins(formula: Formula, names: Sequence[str]) -> dict[str, str]:
 def place_of(slot: Slot, symbols: Symbols, outputs: Sequence[str]) -> str:
     if slot.role == "argument":
         return f"argument {show(symbols.total(slot))}"
+    if slot.role in ("parameter", "hole"):
+        return "parameter" if slot.role == "parameter" else f"sum {_name_of(slot, symbols.formula)}"
     if slot.role in SIDES:
         return f"{slot.role} {outputs[slot.key][:-1]}"
     if slot.role == "mass":
@@ -84,7 +115,11 @@ def constants_of(fit: Fit, names: Sequence[str], outputs: Sequence[str]) -> list
     return [
         Constant(
             place=place_of(slot, symbols, outputs),
-            term="its shape" if is_shape(monomial) else show(symbols.monomial(monomial)),
+            term=_name_of(slot, fit.formula)
+            if slot.role == "parameter"
+            else "its shape"
+            if is_shape(monomial)
+            else show(symbols.monomial(monomial)),
             value=value,
             standard_error=error,
         )

@@ -23,7 +23,7 @@ def propose_products(fit: Fit, vocabulary: Vocabulary) -> dict[Slot, list[Monomi
     live = vocabulary.factors_of(formula.live_units)
     used = list(dict.fromkeys(m for slot, m in formula.terms if slot.role != "argument"))
     proposals: dict[Slot, list[Monomial]] = {}
-    for slot in formula.outer_slots:
+    for slot in formula.open_slots:
         present = list(formula.sums[slot])
         if slot.role == "denominator":
             listed = products(plain, 2, FEW) + products(tuple(live), 2, FEW // 2) + [(f,) for f in spare]

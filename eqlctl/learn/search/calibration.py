@@ -78,7 +78,7 @@ def _without_faint_terms(fit: Fit) -> Fit:
     faint = [
         (slot, m)
         for (slot, m), size in zip(formula.terms, sizes)
-        if size < FAINT and not (m and slot.role == "argument")
+        if size < FAINT and (slot in formula.open_slots or (slot.role == "argument" and not m))
     ]
     fewer = fit_constants(fit.problem, formula.changed({}, faint), fit) if faint else None
     return fewer if fewer and (fewer := best_reading(fewer)).is_at_floor else fit

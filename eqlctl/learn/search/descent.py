@@ -220,7 +220,7 @@ def _is_essential(fit: Fit, term: Term) -> bool:
     if slot.role == "numerator" and slot.key in fit.problem.prior.hidden:
         return fit.problem.prior.is_leak(fit.formula, term)
     if slot.role != "argument":
-        return not monomial and (slot.role in SIDES or slot in (mass(k, k) for k in range(MAX_JOINTS)))
+        return not monomial and (slot.role in (*SIDES, "parameter") or slot in (mass(k, k) for k in range(MAX_JOINTS)))
     polynomial = fit.formula.sums[slot]
     if is_shape(monomial) or (monomial and sum(bool(m) and not is_shape(m) for m in polynomial) == 1):
         return True

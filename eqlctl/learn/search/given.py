@@ -47,7 +47,9 @@ def fit_given(model: Model, dataset: Dataset, budget: Budget) -> Fit:
         for side, name in enumerate(names)
         if name
     )
-    formula = replace(blank, sums={**blank.sums, **sums}, form=Given(model.program_over(list(parameters)), stops))
+    columns, states = (tuple(range(len(names))) for names in (model.signals.variables, model.states))
+    form = Given(model.program_over(list(parameters)), columns, states, stops)
+    formula = replace(blank, sums={**blank.sums, **sums}, form=form)
     if model.hidden or model.bounds:
         return recalibrated(dataset, formula, budget)
     # The weak form comes first, since it finds the constants from much farther away.

@@ -87,11 +87,11 @@ def _behind_input(dataset: Dataset, formula: Formula, lag: Lag, budget: Budget) 
     # A dead zone or a saturation stands before the lag.
     outer = {factor for slot in formula.outer_slots for monomial in formula.sums[slot] for factor in monomial}
     drives = [factor for factor in outer if variables_behind(formula.sums, (factor,)) == {u.key}]
-    if len(drives) == 1 and drives != [u]:
+    if len(drives) == 1 and drives != [u] and not formula.form.has_given_terms:
         starts = [driven(formula.substituted({drives[0]: {(z,): 1.0}}), drives[0])]
     else:
         starts = [driven(formula.moved(lambda column: new if column == u.key else column), u)]
-    for propose in map(without_input, (propose_linear, propose_products)):
+    for propose in map(without_input, () if formula.form.has_given_terms else (propose_linear, propose_products)):
         starts.append(driven(_searched(wide, dataset.learned, propose, budget), u))
     return wide, starts
 
@@ -110,6 +110,8 @@ def _behind_sensor(dataset: Dataset, formula: Formula, state: int, seconds: floa
         rest = rest.with_unit(unit, gap, "a sensor's lag").pinned({(argument(unit), m): c for m, c in gap.items()})
         return _with_output(rest, state).changed({(Slot("numerator", state), (factor,)): 1 / seconds})
 
+    if formula.form.has_given_terms:
+        return wide, [read(formula.moved(column))]
     linear = _searched(wide, list(map(column, dataset.learned)), propose_linear, budget)
     return wide, [read(formula.moved(column)), read(linear)]
 

@@ -136,7 +136,7 @@ def _library(formula: Formula, vocabulary: Vocabulary) -> dict[Slot, list[Monomi
 
     others = [(variable(column),) for column in vocabulary.plain if variable(column) not in poses]
     library: dict[Slot, list[Monomial]] = {}
-    for slot in formula.outer_slots:
+    for slot in formula.open_slots:
         if slot.role == "force":
             is_angle = any(rate == slot.key and position in angles for position, rate in _form(formula).joints)
             library[slot] = [*others, *[()] * is_angle]

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from eqlctl.learn.expression import Factor, Formula, Monomial, Polynomial, Slot, Term, Vocabulary, variable
 from eqlctl.learn.expression.forms import QUOTIENT
 from eqlctl.learn.expression.prior import LIBRARY_COST, TERM_COST, needs_no_unit
-from eqlctl.learn.expression.terms import products, variables_behind
+from eqlctl.learn.expression.terms import ADDING_ROLES, products, variables_behind
 from eqlctl.learn.fit.problem import Fit, fit_constants
 from eqlctl.learn.propose.shapes import COARSE, Axis, Guess, as_angles, guesses, pair_axes, single_axes
 from eqlctl.learn.search.descent import PROGRESS, Effort, Propose, best_first, search, settled, sparse_score
@@ -165,7 +165,7 @@ def _is_tidy(formula: Formula, slot: Slot, vocabulary: Vocabulary) -> bool:
 
 
 def _slots(formula: Formula) -> list[Slot]:
-    return [slot for slot in formula.outer_slots if slot.role in ("numerator", "force")]
+    return [slot for slot in formula.open_slots if slot.role in ADDING_ROLES]
 
 
 def _used(formula: Formula) -> list[int]:

@@ -13,7 +13,7 @@ from eqlctl.arrays import Array
 from eqlctl.errors import EqlctlError
 from eqlctl.learn.budget import Budget
 from eqlctl.learn.expression import Formula, Monomial, Slot, Vocabulary
-from eqlctl.learn.expression.forms import QUOTIENT
+from eqlctl.learn.expression.forms import Lagrangian
 from eqlctl.learn.expression.terms import OUTPUT_ROLES, variables_behind
 from eqlctl.learn.fit.problem import Fit, fit_constants, measure, refitted
 from eqlctl.learn.fit.shooting import ShootingProblem, with_starts_fitted
@@ -102,7 +102,8 @@ class _Stage:
     def with_bound(self, plain: Fit) -> Fit | None:
         """Stand-ins for the bound would hide it, so the search also starts from a linear model."""
         dataset = plain.problem.dataset
-        starts = [plain, self.lengthened(self.started(dataset, linear_start(dataset, self.budget)))]
+        fresh = [] if plain.formula.form.has_given_terms else [linear_start(dataset, self.budget)]
+        starts = [plain, *(self.lengthened(self.started(dataset, each)) for each in fresh)]
         tried = [self._best(fit, bounded(fit)) for fit in starts if fit]
         found = self._winner(fit for fit in tried if len(fit.formula.bounds) > len(plain.formula.bounds))
         return found if found and found.formula.bounds else None
@@ -180,7 +181,7 @@ def _score(fit: Fit) -> float:
 def _propose(fit: Fit, vocabulary: Vocabulary) -> Terms:
     """A lagging sensor's rate takes no more terms, and a power does not grow into a series."""
     formula = fit.formula
-    terms = (propose_products if formula.form is QUOTIENT else propose_mechanical)(fit, vocabulary)
+    terms = (propose_mechanical if isinstance(formula.form, Lagrangian) else propose_products)(fit, vocabulary)
     sensors = set(formula.outputs) - {*vocabulary.plain, *vocabulary.angles}
     powers = {factor for factor in vocabulary.factors_of(formula.units) if KINDS[factor.kind].has_exponent}
 

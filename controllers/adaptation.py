@@ -1,0 +1,136 @@
+"""Which of a model's parameters a controller tracks, how they may change, and where they must stay."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import casadi as ca
+import numpy as np
+import sympy
+
+from eqlctl.arrays import Array
+from eqlctl.controllers.algebra import clamp
+from eqlctl.controllers.poles import divisors_of, working_range
+from eqlctl.controllers.scales import Scales
+from eqlctl.data.signals import as_names
+from eqlctl.errors import EqlctlError, listing, require_known
+from eqlctl.model.model import Model
+from eqlctl.model.operators import CALLS, Program, operations
+from eqlctl.model.trees import symbols_of
+
+MOST_TRACKED = 60  # the filter's work grows with their square
+CHANGE = 0.3  # of a parameter: the deviation of a change that the filter is ready for
+FARTHEST = 5.0  # times, or a share of, its first value; it keeps its sign, so a dead or reversed motor is still a fault
+QUICKEST = 0.05  # of its value, in one step
+CLEARANCE, PROBES = (
+    0.25,
+    48,
+)  # of its first value: what each divisor must keep, at that many points of the working range
+
+
+@dataclass(frozen=True)
+class Adaptation:
+    """Without any `names`, nothing is tracked and every parameter is a number in the controller's functions.
+
+    Attributes:
+        names: the parameters that those functions take as data. tracked: the places of those that are estimated.
+        changes: (tracked, tracked) the covariance of a likely change, as shares of the first values.
+        divisors: parameters → each divisor at each probe.
+    """
+
+    names: tuple[str, ...]
+    tracked: list[int]
+    changes: Array
+    divisors: ca.Function
+
+    def values_in(self, model: Model) -> Array:
+        return np.array([model.parameters[name] for name in self.names])
+
+    def fits(self, model: Model, other: Model) -> bool:
+        """Whether functions that were built on one model serve the other, given its parameters."""
+        if not self.names or any(
+            getattr(model, each) != getattr(other, each) for each in ("form", "delay", "stepping")
+        ):
+            return False
+        numbers = [name for name in model.parameters if name not in self.names]
+        is_same = all(model.parameters[name] == other.parameters[name] for name in numbers)
+        return (
+            is_same
+            and model.signals.input_bounds == other.signals.input_bounds
+            and self.values_in(other)[self.tracked].all()
+        )
+
+    def moved(self, values: ca.SX, first: ca.SX, shares: ca.SX) -> ca.SX:
+        """The parameters with the tracked ones changed by these shares of their first values, as far as that is safe."""
+        now, moved = values[self.tracked] / first[self.tracked], ca.SX(values)
+        shares /= ca.fmax(1, ca.norm_inf(shares / now) / QUICKEST)
+        moved[self.tracked] = first[self.tracked] * clamp(now + shares, 1 / FARTHEST, FARTHEST)
+        clearances = ca.vertcat(1, self.divisors(moved) / self.divisors(first))
+        return ca.if_else((ca.mmin(clearances) > CLEARANCE) * (ca.sumsqr(shares) < np.inf), moved, values)
+
+
+FIXED = Adaptation((), [], np.zeros((0, 0)), ca.Function("divisors", [ca.SX(0, 1)], [ca.SX(0, 1)]))
+
+
+def adaptation_of(model: Model, scales: Scales, target: Array, adapt: bool | Sequence[str]) -> Adaptation:
+    """By default all are tracked but those inside a function, which only shape a term."""
+    shaping, fixed = _inside(model, CALLS), _inside(model, ("clip", "deadzone"))
+    fixed |= {name for ends in model.form.bounds.values() for name in ends if name}
+    names = tuple(name for name in model.parameters if name not in fixed) if adapt else ()
+    if isinstance(adapt, bool):
+        wanted = [name for name in names if name not in shaping and model.parameters[name]]
+    else:
+        require_known(wanted := list(as_names(adapt)), model.parameters, "parameter in adapt")
+        if stuck := [name for name in wanted if name in fixed or not model.parameters[name]]:
+            raise EqlctlError(f"{listing(stuck)} cannot be tracked, as a bound, a dead zone and a zero cannot")
+    if adapt and not 0 < len(wanted) <= MOST_TRACKED:
+        raise EqlctlError(
+            f"adapt tracks from 1 to {MOST_TRACKED} parameters, not {len(wanted)}; name those that change"
+        )
+    tracked, values = [names.index(name) for name in dict.fromkeys(wanted)], ca.SX.sym("parameters", len(names))
+    if not tracked:
+        return FIXED
+
+    low, high = working_range(model, scales, target)
+    probes = np.vstack([target, np.random.default_rng(0).uniform(low, high, (PROBES, len(low)))])
+    symbols = [*model.signals.variables, *names]
+    equations, mechanics = model.form.in_sympy(model.estimates.numbers | symbols_of(symbols))
+    minors = (
+        [mechanics.mass_matrix[:k, :k].det("laplace") for k in range(1, len(mechanics.mass) + 1)] if mechanics else []
+    )
+    rates = sympy.Tuple(*equations.values(), *(mechanics.drives if mechanics else ()))
+    program = Program([*divisors_of(rates), *minors], symbols)
+    divisors = [
+        each for probe in probes.tolist() for each in program.run(operations("casadi"), [*probe, *values.elements()])
+    ]
+    gains = _gain_changes(model, names, tracked, probes, scales)
+    changes = CHANGE**2 * (np.eye(len(tracked)) + gains.T @ gains)
+    return Adaptation(
+        names, tracked, changes, ca.Function("divisors", [values], [ca.SX(ca.vertcat(ca.SX(0, 1), *divisors))])
+    )
+
+
+def _gain_changes(model: Model, names: Sequence[str], tracked: list[int], probes: Array, scales: Scales) -> Array:
+    """(inputs, tracked): the change that amounts to one of an input's gain, which may be in every parameter."""
+    dynamics, count = model.casadi_over(names), len(model.states)
+    x, u, values = dynamics.sx_in()
+    rates = dynamics(x, u, values) / scales.size[:count]
+    slopes = ca.horzcat(ca.jacobian(rates, u) @ ca.diag(u), (ca.jacobian(rates, values) @ ca.diag(values))[:, tracked])
+    function, first = ca.Function("slopes", [x, u, values], [slopes]), [model.parameters[name] for name in names]
+    table = np.nan_to_num(np.vstack([function(each[:count], each[count:], first).full() for each in probes]))
+    by_gain, by_parameter = np.split(table, [u.numel()], axis=1)
+    return np.linalg.lstsq(by_parameter, by_gain, rcond=1e-6)[0].T.clip(-2, 2)
+
+
+def _inside(model: Model, functions: Sequence[str]) -> set[str]:
+    """The names within these functions, or in an exponent."""
+    found: set[str] = set()
+
+    def walk(tree: Any, is_inside: bool) -> None:
+        if isinstance(tree, str) and is_inside:
+            found.add(tree)
+        for place, operand in enumerate(tree[1:]) if isinstance(tree, list) else ():
+            walk(operand, is_inside or tree[0] in functions or (tree[0] == "Pow" and place == 1 and functions is CALLS))
+
+    model.form.mapped(lambda tree, _: walk(tree, False))
+    return found
