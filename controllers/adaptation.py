@@ -22,10 +22,7 @@ MOST_TRACKED = 60  # the filter's work grows with their square
 CHANGE = 0.3  # of a parameter: the deviation of a change that the filter is ready for
 FARTHEST = 5.0  # times, or a share of, its first value; it keeps its sign, so a dead or reversed motor is still a fault
 QUICKEST = 0.05  # of its value, in one step
-CLEARANCE, PROBES = (
-    0.25,
-    48,
-)  # of its first value: what each divisor must keep, at that many points of the working range
+CLEARANCE, PROBES = 0.25, 48  # of its first value: what a divisor must keep, at that many points of the working range
 
 
 @dataclass(frozen=True)
@@ -54,14 +51,11 @@ class Adaptation:
             return False
         numbers = [name for name in model.parameters if name not in self.names]
         is_same = all(model.parameters[name] == other.parameters[name] for name in numbers)
-        return (
-            is_same
-            and model.signals.input_bounds == other.signals.input_bounds
-            and self.values_in(other)[self.tracked].all()
-        )
+        is_same &= model.signals.input_bounds == other.signals.input_bounds
+        return is_same and bool(self.values_in(other)[self.tracked].all())
 
     def moved(self, values: ca.SX, first: ca.SX, shares: ca.SX) -> ca.SX:
-        """The parameters with the tracked ones changed by these shares of their first values, as far as that is safe."""
+        """The parameters, with the tracked ones changed by these shares of their first values as far as is safe."""
         now, moved = values[self.tracked] / first[self.tracked], ca.SX(values)
         shares /= ca.fmax(1, ca.norm_inf(shares / now) / QUICKEST)
         moved[self.tracked] = first[self.tracked] * clamp(now + shares, 1 / FARTHEST, FARTHEST)

@@ -57,7 +57,7 @@ class Estimator:
             raise EqlctlError(f"delay must be from 0 to {MAX_DELAY_STEPS} steps, not {delay!r} s")
         self.function = _Filter(model, scales, sensors, adaptation).function(delay)
         self._signals, self._sensors, self._neutral = model.signals, sensors, scales.neutral
-        self._buffered = Buffered(self.function)
+        self._buffered, self.last_input = Buffered(self.function), scales.neutral
         self.restart_from(adaptation.values_in(model))
         self.reset()
 
@@ -124,11 +124,9 @@ class _Filter:
         is_used = is_finite * watch.believed(memory, calls, readings, gaps, allowance, usual)
         may_learn = self._is_telling(calls, predicted, noise) * ca.mmin(is_used) if self.adaptation.tracked else 0
         estimate, covariance, jitter = self._corrected(calls, predicted, covariance, gaps, noise, is_used, may_learn)
-        values = (
-            self.adaptation.moved(*ca.horzsplit(self.values), estimate[self.tracking :])
-            if self.adaptation.tracked
-            else ca.SX(0, 1)
-        )
+        values = self.values[:, 0]
+        if self.adaptation.tracked:
+            values = self.adaptation.moved(values, self.values[:, 1], estimate[self.tracking :])
 
         offsets, is_bad = self._offsets(estimate), 1 - ca.mmin(is_used)
         judged = self._judged(calls)
