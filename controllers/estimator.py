@@ -29,7 +29,9 @@ OFFSET_RADIANS = 6.0  # of the fastest motion: the time over which an offset is 
 NOISE_MEMORY = 100  # steps
 LOUDEST_SAMPLE, FIRST_NOISE, LEAST_NOISE = 3.0, 0.003, 1e-5  # deviations, so that a push is no noise; then in sizes
 ASSUMED_NOISE = 0.02  # of a size
-CHANGE_RADIANS, FIRST_DOUBT = 60.0, 0.3  # in which a parameter may change wholly; and the share of that at the start
+CHANGE_RADIANS, DRIFT_RADIANS = 60.0, 2e4  # in which a parameter may change wholly: once it shows a trend, and else
+FIRST_DOUBT = 0.05  # of such a change
+TREND_STEPS, TREND = 50, 4.0  # over which corrections are averaged, and the deviations of that mean that are a trend
 REST_RADIANS, LEAST_MOTION = 2.0, 0.005  # over which a state's mean is taken; of its size: a smaller move is rest
 RUNAWAY = 100  # sizes in one step
 HUGE = 1e15  # no sensor reads more, and squares of it stay finite
@@ -127,6 +129,7 @@ class _Filter:
         values = self.values[:, 0]
         if self.adaptation.tracked:
             values = self.adaptation.moved(values, self.values[:, 1], estimate[self.tracking :])
+            self._note_trend(estimate[self.tracking :])
 
         offsets, is_bad = self._offsets(estimate), 1 - ca.mmin(is_used)
         judged = self._judged(calls)
@@ -153,6 +156,13 @@ class _Filter:
         return (calls > watch.FINDING_STEPS) * (
             ca.mmax(ca.fabs(states - mean) / (watch.SURE * ca.sqrt(noise) + LEAST_MOTION * size)) > 1
         )
+
+    def _note_trend(self, corrections: ca.SX) -> None:
+        """Noise corrects a parameter both ways, and a change one way. Only a change is worth following quickly."""
+        mean, square = (self.memory.recall(name, corrections.numel()) for name in ("trend", "scatter"))
+        mean, square = mean + (corrections - mean) / TREND_STEPS, square + (corrections**2 - square) / TREND_STEPS
+        self.memory.keep(trend=mean, scatter=square)
+        self.memory.keep(is_changing=ca.mmax(2 * TREND_STEPS * mean**2 > TREND**2 * square))
 
     def _judged(self, calls: ca.SX) -> ca.SX:
         """The weight of each state's correction as evidence against the model.
@@ -190,8 +200,10 @@ class _Filter:
             predicted, motion, estimate = ca.substitute([predicted, motion, estimate], [shares], [0 * shares])
         covariance = motion @ symmetric(memory.recall("covariance", self.size, self.size)) @ motion.T
         # Doubt about the parameters grows back toward that of a likely change, and no farther while nothing is learned.
-        kept, changes = math.exp(-turn / CHANGE_RADIANS), ca.DM(self.adaptation.changes)
-        fading = ca.diag([1.0] * self.tracking + [kept] * changes.size1())
+        changes = ca.DM(self.adaptation.changes)
+        is_changing = memory.recall("is_changing") if self.adaptation.tracked else ca.SX(0)
+        kept = ca.exp(-turn / ca.if_else(is_changing, CHANGE_RADIANS, DRIFT_RADIANS))
+        fading = ca.diag(ca.vertcat(ca.DM.ones(self.tracking), *[kept] * changes.size1()))
         covariance = symmetric(fading @ covariance @ fading) + ca.diagcat(ca.diag(spread**2), (1 - kept**2) * changes)
         free, driven = (self.dynamics(estimate[:count], each, self.values[:, 0]) for each in (scales.neutral, inputs))
         explained = model.dt * (ca.fabs(free) + ca.fabs(driven - free))

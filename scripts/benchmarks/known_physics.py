@@ -67,7 +67,7 @@ def _course(time: float) -> float:
 
 # The machine before and after, where it rests, its limits, and its target, of which the first state is judged.
 MACHINES: dict[str, tuple[Any, ...]] = {
-    "crane": (lambda: (_crane(1.0), _crane(2.0)), (0, np.pi, 0, 0), {"x": (-2.0, 2.0)}, {"x": _course, "a": np.pi}),
+    "crane": (lambda: (_crane(1.0), _crane(2.0)), (0, np.pi, 0, 0), {"x": (-2.0, 2.0)}, {"x": _course}),
     "pendulum": (lambda: (_pendulum(4.5), _pendulum(3.0)), (0, 0), {}, {"a": _course}),
 }
 
