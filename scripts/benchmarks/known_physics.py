@@ -70,6 +70,7 @@ MACHINES: dict[str, tuple[Any, ...]] = {
     "crane": (lambda: (_crane(1.0), _crane(2.0)), (0, np.pi, 0, 0), {"x": (-2.0, 2.0)}, {"x": _course}),
     "pendulum": (lambda: (_pendulum(4.5), _pendulum(3.0)), (0, 0), {}, {"a": _course}),
 }
+WEIGHTS = {"crane": {"x": 1000.0}}  # by default it trades the course for less swing, whatever its model
 
 
 def tracked(
@@ -100,7 +101,8 @@ def adapting(machine: str, noise: float, seed: int) -> dict[str, Any]:
     informed = model.with_parameters(**informed.parameters)
 
     def run(model: eqlctl.Model, first: eqlctl.Model, then: eqlctl.Model, adapt: bool) -> dict[str, float]:
-        return tracked(eqlctl.MPC(model, target=target, limits=limits, adapt=adapt), first, then, rest, noise, seed)
+        policy = eqlctl.MPC(model, target=target, limits=limits, weights=WEIGHTS.get(machine), adapt=adapt)
+        return tracked(policy, first, then, rest, noise, seed)
 
     best, fixed, adapted = (
         run(informed, after, after, False),

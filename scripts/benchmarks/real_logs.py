@@ -1,6 +1,7 @@
 """Logs from real hardware. The manual says where to get them and how to lay out the folder."""
 
 from dataclasses import replace
+import re
 from pathlib import Path
 from time import perf_counter
 from typing import Any, NamedTuple
@@ -41,11 +42,11 @@ RIGS = {
 }
 FREE_PENDULUM = Rig("train.csv", "test.csv", ["angle", "speed"], [], ["angle"])
 _PUSH = "(k*Q - b*positionD - c*tanh(s*positionD) + p*angleD**2*sin(angle))"
-_TURN, _DETERMINANT = "(g*sin(angle) - d*angleD)", "(1 - p*q*cos(angle)**2)"
+_TURN, _DETERMINANT = "(g*sin(angle) - d*angleD)", "(1 - p*r*cos(angle)**2)"
 TEXTBOOK = {
     "cartpole": {
         "positionD": f"({_PUSH} - p*cos(angle)*{_TURN})/{_DETERMINANT}",
-        "angleD": f"({_TURN} - q*cos(angle)*{_PUSH})/{_DETERMINANT}",
+        "angleD": f"({_TURN} - r*cos(angle)*{_PUSH})/{_DETERMINANT}",
     },
     "pendulum": {"velocity": "(torque - mgl*sin(position) - b*velocity - c*tanh(s*velocity))/J"},
     "emps": {"q_meas_dot": "(u_in - b*q_meas_dot - c*tanh(s*q_meas_dot) - offset)/M"},
@@ -104,11 +105,14 @@ def predict(data: str, rig: str, method: str, seed: int) -> dict[str, Any]:
     return prediction_errors(model, folder.glob(RIGS[rig].test)) | found
 
 
-def textbook(data: str, rig: str, seed: int) -> dict[str, Any]:
-    """The rigid-body model with viscous and dry friction, given through `known` with no guesses."""
+def textbook(data: str, rig: str, friction: str, seed: int) -> dict[str, Any]:
+    """The rigid-body model through `known`, with no guesses. Its friction is viscous and dry, or is to be found."""
+    known, find = TEXTBOOK[rig], ["friction"] * (friction == "found")
+    if find:
+        known = {state: re.sub(r"b\*\w+ - c\*tanh\(s\*\w+\)", "friction", rate) for state, rate in known.items()}
     folder, identify = Path(data) / rig, eqlctl.identify
     trials, began = read(folder.glob(RIGS[rig].train), RIGS[rig]), perf_counter()
-    model = identify(trials, known=TEXTBOOK[rig], seed=seed)
+    model = identify(trials, known=known, find=find, seed=seed)
     found = {"s": perf_counter() - began, "model": str(model)}
     return prediction_errors(model, folder.glob(RIGS[rig].test)) | found
 
@@ -156,7 +160,7 @@ def free_swing(data: str, log: str, every: int, seed: int) -> dict[str, Any]:
 if __name__ == "__main__":
     parts: dict[str, tuple[Any, Any]] = {
         "predict": (predict, grid(rig=RIGS, method=["eql", "lstm"], seed=harness.seeds(1))),
-        "known": (textbook, grid(rig=TEXTBOOK, seed=harness.seeds(1))),
+        "known": (textbook, grid(rig=TEXTBOOK, friction=["given", "found"], seed=harness.seeds(1))),
         "free": (free_swing, grid(log=FREE_PENDULUM[:2], every=[1, 20], seed=harness.seeds(1))),
         "alarms": (alarms, grid(rig=RIGS, seed=harness.seeds(1))),
         "gain": (torque_gain, grid(log=["ddp", "direct_collocation", "sac"], seed=harness.seeds(1))),

@@ -129,7 +129,7 @@ def _for_written(fit: Fit, widening: float) -> tuple[Array, list[str]]:
         f"The data cannot separate {', '.join(names[each] for each in group)}, so none has a value of its own. "
         "Write a number for one that you know."
         if len(group) > 1
-        else f"The data does not show {names[group[0]]}, so it kept its first value."
+        else f"The data does not show {names[group[0]]}, so its value means nothing. Write a number for it."
         for group in groups
     ]
     return covariance * np.where(np.outer(is_searched, is_searched), widening**2, 1), notes

@@ -5,10 +5,12 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import sympy
+from scipy.linalg import orth
 
+from eqlctl.arrays import Array
 from eqlctl.errors import EqlctlError
 from eqlctl.learn.budget import Budget
-from eqlctl.learn.expression import Formula, Polynomial, Slot, Vocabulary
+from eqlctl.learn.expression import Columns, Formula, Polynomial, Slot, Vocabulary
 from eqlctl.learn.expression.forms import Given, hole
 from eqlctl.learn.expression.known import Known
 from eqlctl.learn.expression.prior import TERM_COST
@@ -23,7 +25,7 @@ from eqlctl.learn.propose.protocol import Credited, Proposal, Proposer, Request,
 from eqlctl.learn.search.approximation import approximation
 from eqlctl.learn.search.calibration import MOST_EVIDENCE, denoised, polished, refined, weighed
 from eqlctl.learn.search.candidates import EXPLICIT_EFFORT
-from eqlctl.learn.search.descent import Propose, search
+from eqlctl.learn.search.descent import Propose, search, sparse_score
 from eqlctl.learn.search.outliers import with_fewer_outliers, without_outliers
 from eqlctl.learn.search.output import OutputSearch
 from eqlctl.learn.search.reshaping import recast
@@ -34,12 +36,14 @@ from eqlctl.model.operators import Program
 STARTS, DECADES, START_STEPS = 12, 2.0, 40  # parameters without a guess start at 1, and then this far to either side
 ROUNDS = 2  # of the proposer's units
 SHAPES = 2  # that the library may add
+SAMPLE, SAME = 512, 1e-5  # points on which effects are compared; the share of one that differencing may leave over
 
 
 def select_known(dataset: Dataset, known: Known, proposer: Proposer, budget: Budget, seed: int) -> Selection:
     dataset, formula = _posed(dataset.across_clips() if known.hidden else dataset, known)
     rng, weak = np.random.default_rng(seed), WeakForm(dataset, budget)
-    finder = _Finder(Credited(proposer), dataset.vocabulary, budget, rng)
+    data = dataset.data
+    finder = _Finder(Credited(proposer), dataset.vocabulary, data.points(), len(data.signals.states), budget, rng)
     formula = finder.with_other_rates(formula, weak)
     propose = finder.propose if formula.open_slots else None
     if known.hidden:  # without their values there is no weak form
@@ -48,21 +52,21 @@ def select_known(dataset: Dataset, known: Known, proposer: Proposer, budget: Bud
         return Selection(finder.reshaped(polished(fit, propose)) if propose else fit, [], {}, weak)
 
     with budget.share(EXPLAINING_SHARE):
-        formula = _from_many_starts(weak.problem(formula.outputs), formula, known, rng)
-        formula = finder.filled(weak, formula, Proposal())
+        formula = _from_many_starts(weak.problem(formula.outputs), finder.sketched(formula), known, rng)
+        formula, sure = finder.filled(weak, formula, Proposal())
         weak = replace(weak, dataset=without_outliers(weak, formula))
         fits = finder.calibrated(weak, formula, propose)
         for number in range(min(ROUNDS, proposer.rounds(is_dynamics=True)) if propose else 0):
             if any(map(is_explained, fits)) or not budget.allows():
                 break
-            other = finder.filled(weak, formula, finder.units(weak, formula, number))
+            other = finder.filled(weak, formula, finder.units(weak, formula, number))[0]
             if other.live_units != formula.live_units:
                 fits += finder.calibrated(weak, other, propose)
     if explained := list(filter(is_explained, fits)):
         return Selection(explained[0], [], {}, weak)
     with budget.share(1, "Fitting for prediction from logged states"):
-        starts = [formula, *(fit.formula for fit in fits[-1:] if fit.formula.terms != formula.terms)]
-        return Selection(approximation(weak.dataset, [(each, propose) for each in starts], fits, budget), [], {}, weak)
+        starts = {tuple(each.terms): (each, propose) for each in (formula, sure, *(fit.formula for fit in fits[-1:]))}
+        return Selection(approximation(weak.dataset, list(starts.values()), fits, budget, sure), [], {}, weak)
 
 
 def _posed(dataset: Dataset, known: Known) -> tuple[Dataset, Formula]:
@@ -121,10 +125,36 @@ def _from_many_starts(problem: Problem, formula: Formula, known: Known, rng: np.
     return best.formula
 
 
+def _emptied(formula: Formula) -> Formula:
+    return formula.changed({}, [term for term in formula.terms if term[0].role == "hole"])
+
+
+def _with_own_effects(terms: Terms, formula: Formula, points: Array) -> Terms:
+    """Without a hole's terms that the present constants can make already: one would rob a parameter of its meaning.
+
+    Beside (u - friction)/M, a share of u in the friction leaves M free to take any value.
+    """
+    if not formula.terms:
+        return terms
+    columns, found = Columns(formula, points[:, :: points.shape[1] // SAMPLE + 1]), dict(terms)
+
+    def unit_rows(effects: Array) -> Array:
+        rows = np.nan_to_num(effects.reshape(len(effects), -1), posinf=0, neginf=0)
+        return rows / (np.linalg.norm(rows, axis=1, keepdims=True) + 1e-300)
+
+    basis = orth(unit_rows(columns.jacobian()).T, SAME)
+    for slot in (each for each in terms if each.role == "hole" and terms[each]):
+        shares = np.linalg.norm(unit_rows(columns.effects(slot, list(terms[slot]))) @ basis, axis=1)
+        found[slot] = [monomial for monomial, share in zip(terms[slot], shares) if 1 - share**2 > SAME**2]
+    return found
+
+
 @dataclass(frozen=True)
 class _Finder:
     proposer: Proposer
     vocabulary: Vocabulary
+    points: Array
+    states: int
     budget: Budget
     rng: np.random.Generator
 
@@ -146,17 +176,26 @@ class _Finder:
         for slot in (each for each in slots if each.role == "hole" and each not in found):
             found[slot] = list(dict.fromkeys(offers))
             vocabulary.sources |= {(slot, monomial): self.proposer.name for monomial in offers}
+        for formula in (fit.formula, _emptied(fit.formula)):
+            found = _with_own_effects(found, formula, self.points)
         return found
 
-    def filled(self, weak: WeakForm, formula: Formula, proposal: Proposal) -> Formula:
-        """After a search on the weak form, with the proposed units to hand."""
+    def sketched(self, formula: Formula) -> Formula:
+        """With each state's factors in the holes. Empty ones would bias the parameters beyond a linear step's reach."""
+        factors = (*self.vocabulary.factors, *self.vocabulary.factors_of(self.vocabulary.blank.units))
+        terms = [(each,) for each in factors if not (each.kind == "variable" and each.key >= self.states)]
+        holes = _with_own_effects({slot: terms for slot in formula.sums if slot.role == "hole"}, formula, self.points)
+        return formula.changed({(slot, monomial): 0.0 for slot in holes for monomial in holes[slot]})
+
+    def filled(self, weak: WeakForm, formula: Formula, proposal: Proposal) -> tuple[Formula, Formula]:
+        """The best formula on the weak form, with the proposed units to hand; and the one with terms beyond doubt."""
         if not formula.open_slots:
-            return formula
+            return formula, formula
         effort = replace(EXPLICIT_EFFORT, most_terms=len(formula.terms) + EXPLICIT_EFFORT.most_terms)
-        holes = [term for term in formula.terms if term[0].role == "hole"]
-        starts = [proposal.units.joined(start) for start in (formula, formula.changed({}, holes))]
+        starts = [proposal.units.joined(start) for start in (formula, _emptied(formula))]
         fits = search(weak.problem(formula.outputs), starts, self.propose, self.vocabulary, effort)
-        return self.vocabulary.bare(fits[0].formula) if fits else formula
+        best, sure = (fits[0].formula, min(fits, key=sparse_score).formula) if fits else (formula, formula)
+        return self.vocabulary.bare(best), self.vocabulary.bare(sure)
 
     def calibrated(self, weak: WeakForm, formula: Formula, propose: Propose | None) -> list[Fit]:
         fit = denoised(weak.dataset, formula, self.budget)

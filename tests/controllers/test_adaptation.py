@@ -1,0 +1,111 @@
+import pickle
+
+import numpy as np
+import pytest
+
+import eqlctl
+from eqlctl import MPC, EqlctlError
+
+RATE = "gain*u - 9.81*sin(a) - damping*w"
+
+
+def pendulum(gain=4.5, rate=RATE, **others):
+    parameters = {"gain": gain, "damping": 0.3, **others}
+    return eqlctl.Model.from_equations(
+        {"a": "w", "w": rate}, inputs={"u": (-3, 3)}, dt=0.02, angles=["a"], parameters=parameters
+    )
+
+
+def course(time):
+    return 0.5 * np.sin(1.3 * time) + 0.3 * np.sin(2.1 * time)
+
+
+def drive(policy, plant, seconds, state=(0, 0), start=0.0, noise=0.0, wild=()):
+    """The last state, and the distance from the course at each step."""
+    rng, state, misses = np.random.default_rng(0), np.array(state, dtype=float), []
+    for step in range(round(seconds / plant.dt)):
+        misses.append(state[0] - course(start + step * plant.dt))
+        state = plant.step(state, policy(rng.normal(state, noise) + np.array([1.0, 30.0]) * (step in wild)))
+    return state, np.array(misses)
+
+
+def rms(values):
+    return np.sqrt(np.mean(values**2))
+
+
+def test_a_weaker_motor_is_tracked():
+    policy, weak = MPC(pendulum(), target={"a": course}, adapt=True), pendulum(3.0)
+    state, _ = drive(policy, pendulum(), 3)
+    adapted = drive(policy, weak, 6, state, 3)[1][150:]
+    informed = drive(MPC(weak, target={"a": course}), weak, 9)[1][300:]
+    assert rms(adapted) < 1.5 * rms(informed)
+    assert policy.model.parameters["gain"] == pytest.approx(3.0, rel=0.05)
+
+
+@pytest.mark.parametrize("angle", [0.0, 0.6])
+def test_nothing_drifts_at_rest(angle):
+    policy = MPC(pendulum(), target={"a": angle}, adapt=True)
+    drive(policy, pendulum(), 30, (angle, 0), noise=0.01)
+    assert policy.model.parameters == pytest.approx(pendulum().parameters, rel=0.01)
+
+
+def test_wild_readings_do_not_mislead():
+    policy = MPC(pendulum(), target={"a": course}, adapt=True)
+    drive(policy, pendulum(), 6, noise=0.005, wild=(100, 170, 171, 290))
+    assert policy.model.parameters == pytest.approx(pendulum().parameters, rel=0.03)
+
+
+def test_a_denominator_keeps_clear_of_zero():
+    rate = f"({RATE})/(1 - dip*cos(a))"
+    policy = MPC(pendulum(rate=rate, dip=0.5), target={"a": course}, adapt=["dip"])
+    drive(policy, pendulum(rate=rate, dip=0.95), 6)
+    assert 0.6 < policy.model.parameters["dip"] <= 1 - 0.5 / 4
+    assert policy.model.parameters["gain"] == 4.5
+
+
+def test_a_reversed_motor_is_still_a_fault():
+    policy, plant, state, statuses = MPC(pendulum(), target={"a": course}, adapt=True), pendulum(-4.5), np.zeros(2), []
+    for _ in range(100):
+        state = plant.step(state, policy(state))
+        statuses.append(policy.last.status)
+    assert "mismatch" in statuses
+    assert policy.model.parameters["gain"] > 0
+
+
+def test_the_tracked_model_is_saved_and_outlasts_a_reset(tmp_path):
+    policy = MPC(pendulum(), target={"a": course}, adapt=True)
+    drive(policy, pendulum(3.0), 4)
+    policy.model.save(tmp_path / "now.json")
+    policy.reset()
+    assert eqlctl.load(tmp_path / "now.json").parameters == policy.model.parameters
+    assert policy.model.parameters["gain"] < 3.5
+
+
+@pytest.mark.parametrize("adapt", [False, True])
+@pytest.mark.parametrize("rate", [RATE, f"{RATE} - 0.1*w**3"])
+def test_another_model_is_taken_over_while_running(adapt, rate):
+    policy, new = MPC(pendulum(), target={"a": course}, adapt=adapt), pendulum(3.0, rate)
+    state, _ = drive(policy, pendulum(), 2)
+    policy.model = new
+    assert policy.model.parameters == new.parameters
+    assert np.abs(drive(policy, new, 3, state, 2)[1]).max() < 0.03
+
+
+def test_a_model_of_other_signals_is_refused_and_the_old_one_kept():
+    policy = MPC(pendulum(), target={"a": 0.2}, adapt=True)
+    with pytest.raises(EqlctlError, match="same states"):
+        policy.model = eqlctl.Model.from_equations({"x": "u - x"}, inputs={"u": (-1, 1)}, dt=0.02)
+    assert drive(policy, pendulum(), 3)[0][0] == pytest.approx(0.2, abs=0.01)
+
+
+def test_the_estimate_survives_pickling():
+    policy = MPC(pendulum(), target={"a": 1.0}, adapt=True)
+    drive(policy, pendulum(3.0), 1)
+    assert pickle.loads(pickle.dumps(policy.model)).parameters == policy.model.parameters
+
+
+def test_mistakes_are_refused(tmp_path):
+    with pytest.raises(EqlctlError, match="parameter in adapt"):
+        MPC(pendulum(), target={"a": 0}, adapt=["mass"])
+    with pytest.raises(EqlctlError, match="adapt"):
+        eqlctl.export_c(MPC(pendulum(), target={"a": 0}, adapt=True), tmp_path)
