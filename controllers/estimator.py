@@ -29,8 +29,8 @@ OFFSET_RADIANS = 6.0  # of the fastest motion: the time over which an offset is 
 NOISE_MEMORY = 100  # steps
 LOUDEST_SAMPLE, FIRST_NOISE, LEAST_NOISE = 3.0, 0.003, 1e-5  # deviations, so that a push is no noise; then in sizes
 ASSUMED_NOISE = 0.02  # of a size
-CHANGE_RADIANS, DRIFT_RADIANS = 60.0, 2e4  # in which a parameter may change wholly: once it shows a trend, and else
-FIRST_DOUBT = 0.05  # of such a change
+CHANGE_RADIANS, DRIFT_RADIANS = 60.0, 1e5  # in which a parameter may change wholly: once it shows a trend, and else
+FIRST_DOUBT = 0.01  # of such a change
 TREND_STEPS, TREND = 50, 4.0  # over which corrections are averaged, and the deviations of that mean that are a trend
 REST_RADIANS, LEAST_MOTION = 2.0, 0.005  # over which a state's mean is taken; of its size: a smaller move is rest
 RUNAWAY = 100  # sizes in one step
@@ -129,7 +129,7 @@ class _Filter:
         values = self.values[:, 0]
         if self.adaptation.tracked:
             values = self.adaptation.moved(values, self.values[:, 1], estimate[self.tracking :])
-            self._note_trend(estimate[self.tracking :])
+            self._note_trend(estimate[self.tracking :] * (calls > TREND_STEPS))  # the filter's start is no change
 
         offsets, is_bad = self._offsets(estimate), 1 - ca.mmin(is_used)
         judged = self._judged(calls)
