@@ -65,9 +65,14 @@ def _course(time: float) -> float:
     return float(0.5 * np.sin(1.3 * time) + 0.3 * np.sin(2.1 * time))
 
 
+def _slow_course(time: float) -> float:
+    """Slow enough for the force's bounds, with either payload."""
+    return _course(0.6 * time)
+
+
 # The machine before and after, where it rests, its limits, and its target, of which the first state is judged.
 MACHINES: dict[str, tuple[Any, ...]] = {
-    "crane": (lambda: (_crane(1.0), _crane(2.0)), (0, np.pi, 0, 0), {"x": (-2.0, 2.0)}, {"x": _course}),
+    "crane": (lambda: (_crane(1.0), _crane(2.0)), (0, np.pi, 0, 0), {"x": (-2.0, 2.0)}, {"x": _slow_course}),
     "pendulum": (lambda: (_pendulum(4.5), _pendulum(3.0)), (0, 0), {}, {"a": _course}),
 }
 WEIGHTS = {"crane": {"x": 1000.0}}  # by default it trades the course for less swing, whatever its model
@@ -78,8 +83,9 @@ def tracked(
 ) -> dict[str, float]:
     """The RMS distance from the course once the grace is over, and the median step's time."""
     rng, state, misses, times, alarms = np.random.default_rng(seed), np.array(rest, dtype=float), [], [], []
+    course: Any = policy.target[before.states[0]]
     for time in np.arange(0, CHANGE + GRACE + JUDGED, before.dt):
-        misses.append((state[0] - _course(time)) * (time >= CHANGE + GRACE))
+        misses.append((state[0] - course(time)) * (time >= CHANGE + GRACE))
         seen = rng.normal(state, noise * np.array(_sizes(before)))
         action = policy(np.where(before.signals.is_angle, wrap(seen), seen))
         assert policy.last
