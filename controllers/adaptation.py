@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 import casadi as ca
@@ -20,9 +21,11 @@ from eqlctl.model.trees import symbols_of
 
 MOST_TRACKED = 60  # the filter's work grows with their square
 CHANGE = 0.3  # of a parameter: the deviation of a change that the filter is ready for
-FARTHEST = 5.0  # times, or a share of, its first value; it keeps its sign, so a dead or reversed motor is still a fault
+FARTHEST = 5.0  # times, or a share of, its first value; it keeps its sign
+WEAKEST = 0.3  # of an input's first effect: less is a dead or reversed motor, whatever the parameters make of it
 QUICKEST = 0.05  # of its value, in one step
 CLEARANCE, PROBES = 0.25, 48  # of its first value: what a divisor must keep, at that many points of the working range
+EFFECT_PROBES = 4  # of those, at which an input's effect is measured
 
 
 @dataclass(frozen=True)
@@ -32,13 +35,14 @@ class Adaptation:
     Attributes:
         names: the parameters that those functions take as data. tracked: the places of those that are estimated.
         changes: (tracked, tracked) the covariance of a likely change, as shares of the first values.
-        divisors: parameters → each divisor at each probe.
+        divisors: parameters → each divisor at each probe. effects: parameters → how strongly each input acts.
     """
 
     names: tuple[str, ...]
     tracked: list[int]
     changes: Array
     divisors: ca.Function
+    effects: ca.Function
 
     def values_in(self, model: Model) -> Array:
         return np.array([model.parameters[name] for name in self.names])
@@ -62,8 +66,11 @@ class Adaptation:
         clearances = ca.vertcat(1, self.divisors(moved) / self.divisors(first))
         return ca.if_else((ca.mmin(clearances) > CLEARANCE) * (ca.sumsqr(shares) < np.inf), moved, values)
 
+    def has_lost_an_input(self, values: ca.SX, first: ca.SX) -> ca.SX:
+        return ca.mmax(self.effects(values) < WEAKEST * self.effects(first))
 
-FIXED = Adaptation((), [], np.zeros((0, 0)), ca.Function("divisors", [ca.SX(0, 1)], [ca.SX(0, 1)]))
+
+FIXED = Adaptation((), [], np.zeros((0, 0)), *[ca.Function("nothing", [ca.SX(0, 1)], [ca.SX(0, 1)])] * 2)
 
 
 def adaptation_of(model: Model, scales: Scales, target: Array, adapt: bool | Sequence[str]) -> Adaptation:
@@ -71,7 +78,7 @@ def adaptation_of(model: Model, scales: Scales, target: Array, adapt: bool | Seq
     shaping, fixed = _inside(model, CALLS), _inside(model, ("clip", "deadzone"))
     fixed |= {name for ends in model.form.bounds.values() for name in ends if name}
     names = tuple(name for name in model.parameters if name not in fixed) if adapt else ()
-    if isinstance(adapt, bool):
+    if isinstance(adapt, bool | np.bool_ | None):
         wanted = [name for name in names if name not in shaping and model.parameters[name]]
     else:
         require_known(wanted := list(as_names(adapt)), model.parameters, "parameter in adapt")
@@ -99,9 +106,20 @@ def adaptation_of(model: Model, scales: Scales, target: Array, adapt: bool | Seq
     ]
     gains = _gain_changes(model, names, tracked, probes, scales)
     changes = CHANGE**2 * (np.eye(len(tracked)) + gains.T @ gains)
-    return Adaptation(
-        names, tracked, changes, ca.Function("divisors", [values], [ca.SX(ca.vertcat(ca.SX(0, 1), *divisors))])
-    )
+    divided = ca.Function("divisors", [values], [ca.SX(ca.vertcat(ca.SX(0, 1), *divisors))])
+    return Adaptation(names, tracked, changes, divided, _effects(model, names, probes[:EFFECT_PROBES], scales))
+
+
+def _effects(model: Model, names: Sequence[str], probes: Array, scales: Scales) -> ca.Function:
+    """Each input's, as the change of the rates between its two bounds."""
+    dynamics, count, values = model.casadi_over(names), len(model.states), ca.SX.sym("parameters", len(names))
+    squares = ca.SX.zeros(len(model.inputs))
+    for probe, place in product(probes, range(len(model.inputs))):
+        is_moved = np.arange(len(model.inputs)) == place
+        low, high = (np.where(is_moved, ends[count:], probe[count:]) for ends in (scales.low, scales.high))
+        change = dynamics(probe[:count], high, values) - dynamics(probe[:count], low, values)
+        squares[place] += ca.sumsqr(change / scales.size[:count])
+    return ca.Function("effects", [values], [ca.sqrt(squares)])
 
 
 def _gain_changes(model: Model, names: Sequence[str], tracked: list[int], probes: Array, scales: Scales) -> Array:

@@ -11,11 +11,11 @@ import casadi as ca
 import numpy as np
 
 from eqlctl.arrays import Array
-from eqlctl.controllers import watch
+from eqlctl.controllers import tracking, watch
 from eqlctl.controllers.adaptation import FIXED, Adaptation
 from eqlctl.controllers.algebra import symmetric, wrapped
 from eqlctl.controllers.episode import Status
-from eqlctl.controllers.memory import Memory
+from eqlctl.controllers.memory import Memory, blocks_of
 from eqlctl.controllers.scales import Scales
 from eqlctl.data.signals import Sensors
 from eqlctl.data.trial import MAX_DELAY_STEPS
@@ -29,10 +29,6 @@ OFFSET_RADIANS = 6.0  # of the fastest motion: the time over which an offset is 
 NOISE_MEMORY = 100  # steps
 LOUDEST_SAMPLE, FIRST_NOISE, LEAST_NOISE = 3.0, 0.003, 1e-5  # deviations, so that a push is no noise; then in sizes
 ASSUMED_NOISE = 0.02  # of a size
-CHANGE_RADIANS, DRIFT_RADIANS = 60.0, 1e5  # in which a parameter may change wholly: once it shows a trend, and else
-FIRST_DOUBT = 0.01  # of such a change
-TREND_STEPS, TREND = 50, 2.5  # over which corrections are averaged, and the deviations of that mean that are a trend
-REST_RADIANS, LEAST_MOTION = 2.0, 0.005  # over which a state's mean is taken; of its size: a smaller move is rest
 RUNAWAY = 100  # sizes in one step
 HUGE = 1e15  # no sensor reads more, and squares of it stay finite
 SLACK = 1e-3  # of a state's size: one that is held on its limit is not beyond it
@@ -57,7 +53,8 @@ class Estimator:
         require_known(sensors.states, model.states, "state in observes")
         if not 0 <= delay <= MAX_DELAY_STEPS * model.dt:
             raise EqlctlError(f"delay must be from 0 to {MAX_DELAY_STEPS} steps, not {delay!r} s")
-        self.function = _Filter(model, scales, sensors, adaptation).function(delay)
+        builder = _Filter(model, scales, sensors, adaptation)
+        self.function, self._shapes = builder.function(delay), builder.memory.shapes
         self._signals, self._sensors, self._neutral = model.signals, sensors, scales.neutral
         self._buffered, self.last_input = Buffered(self.function), scales.neutral
         self.restart_from(adaptation.values_in(model))
@@ -71,10 +68,13 @@ class Estimator:
         return self._buffered.inputs[3][0]
 
     def take_over(self, other: "Estimator") -> None:
-        """Go on from the estimate of one on the same states, if it remembers the same things."""
-        self.last_input, memory = other.last_input, other._buffered.inputs[0]
-        if memory.shape == self._buffered.inputs[0].shape:
-            self._buffered.inputs[0][:] = memory
+        """Go on from the estimate of one on the same states. It may remember more or fewer inputs and parameters."""
+        own, given = (blocks_of(each._buffered.inputs[0][0], each._shapes) for each in (self, other))
+        for name in own.keys() & given.keys():
+            rows, columns = np.minimum(own[name].shape, given[name].shape)
+            own[name][:rows, :columns] = given[name][:rows, :columns]
+        own["sent"][:, given["sent"].shape[1] :] = given["sent"][:, -1:]
+        self.last_input = other.last_input
 
     def reset(self) -> None:
         self._buffered.inputs[0][:], self.last_input = 0, self._neutral
@@ -104,8 +104,8 @@ class _Filter:
         self.is_lone = np.isin(
             range(self.count), [own for own, (rate, _) in model.rates.items() if rate not in self.read]
         )
-        self.tracking = self.count + len(self.pushed)  # where the parameters begin
-        self.size = self.tracking + len(adaptation.tracked)
+        self.first_tracked = self.count + len(self.pushed)
+        self.size = self.first_tracked + len(adaptation.tracked)
 
     def function(self, delay: float) -> ca.Function:
         model, scales, memory, count = self.model, self.scales, self.memory, self.count
@@ -124,12 +124,17 @@ class _Filter:
             *(each[self.read] for each in (scales.middle, scales.size, scales.is_sized, model.signals.is_angle))
         )
         is_used = is_finite * watch.believed(memory, calls, readings, gaps, allowance, usual)
-        may_learn = self._is_telling(calls, predicted, noise) * ca.mmin(is_used) if self.adaptation.tracked else 0
+        is_faulty = watch.frozen(memory, readings)
+        may_learn = ca.mmin(is_used) * (1 - is_faulty) * (calls > watch.FINDING_STEPS)
+        if self.adaptation.tracked:
+            turn = scales.pace * model.dt
+            may_learn *= tracking.is_telling(memory, calls, predicted[self.read], readings, noise, usual.size, turn)
         estimate, covariance, jitter = self._corrected(calls, predicted, covariance, gaps, noise, is_used, may_learn)
         values = self.values[:, 0]
         if self.adaptation.tracked:
-            values = self.adaptation.moved(values, self.values[:, 1], estimate[self.tracking :])
-            self._note_trend(estimate[self.tracking :] * (calls > TREND_STEPS))  # the filter's start is no change
+            values = self.adaptation.moved(values, self.values[:, 1], estimate[self.first_tracked :])
+            tracking.note_trend(memory, calls, estimate[self.first_tracked :])
+            is_faulty = ca.logic_or(is_faulty, self.adaptation.has_lost_an_input(values, self.values[:, 1]))
 
         offsets, is_bad = self._offsets(estimate), 1 - ca.mmin(is_used)
         judged = self._judged(calls)
@@ -142,27 +147,9 @@ class _Filter:
         is_blind = (calls == 0) * is_bad
         memory.keep(calls=calls + 1 - is_blind, estimate=estimate, covariance=covariance)
         memory.keep(sent=past[:, :-1] - scales.neutral)
-        alarms = ca.vertcat(
-            is_bad, ca.logic_or(is_mismatch, watch.frozen(memory, readings)), self._is_outside(estimate)
-        )
+        alarms = ca.vertcat(is_bad, ca.logic_or(is_mismatch, is_faulty), self._is_outside(estimate))
         outputs = [memory.after, start[:count], offsets, is_blind, alarms, values]
         return dense_function("estimator", [memory.before, observation, last, self.values], outputs)
-
-    def _is_telling(self, calls: ca.SX, predicted: ca.SX, noise: ca.SX) -> ca.SX:
-        """Whether the machine moves by more than noise. At rest, feedback on the noise would pass for information."""
-        size, states = self.scales.size[self.read], predicted[self.read]
-        mean = ca.if_else(calls > 0, self.memory.recall("mean", len(size)), states)
-        self.memory.keep(mean=mean + (states - mean) * min(1, self.scales.pace * self.model.dt / REST_RADIANS))
-        return (calls > watch.FINDING_STEPS) * (
-            ca.mmax(ca.fabs(states - mean) / (watch.SURE * ca.sqrt(noise) + LEAST_MOTION * size)) > 1
-        )
-
-    def _note_trend(self, corrections: ca.SX) -> None:
-        """Noise corrects a parameter both ways, and a change one way. Only a change is worth following quickly."""
-        mean, square = (self.memory.recall(name, corrections.numel()) for name in ("trend", "scatter"))
-        mean, square = mean + (corrections - mean) / TREND_STEPS, square + (corrections**2 - square) / TREND_STEPS
-        self.memory.keep(trend=mean, scatter=square)
-        self.memory.keep(is_changing=ca.mmax(2 * TREND_STEPS * mean**2 > TREND**2 * square))
 
     def _judged(self, calls: ca.SX) -> ca.SX:
         """The weight of each state's correction as evidence against the model.
@@ -174,11 +161,11 @@ class _Filter:
         return weights * (calls > 0 if self.is_read.all() else ca.fmin(calls / watch.FINDING_STEPS, 1) ** 2)
 
     def _offsets(self, estimate: ca.SX) -> ca.SX:
-        return ca.DM.eye(self.count)[:, self.pushed] @ estimate[self.count : self.tracking]
+        return ca.DM.eye(self.count)[:, self.pushed] @ estimate[self.count : self.first_tracked]
 
     def _ahead(self, estimate: ca.SX, inputs: ca.SX, share: float) -> ca.SX:
         model, offsets, values = self.model, self._offsets(estimate), self.values[:, 0]
-        for place, share_of_first in zip(self.adaptation.tracked, estimate[self.tracking :, 0].elements()):
+        for place, share_of_first in zip(self.adaptation.tracked, estimate[self.first_tracked :, 0].elements()):
             values[place] += share_of_first * self.values[place, 1]
         stepping = self.scales.stepping(2 * model.dt) if model.stepping.rule == "rk4" else model.stepping
         state = model.casadi_step(
@@ -196,25 +183,24 @@ class _Filter:
         predicted = self._ahead(estimate, inputs, 1.0)
         motion = ca.jacobian(predicted, estimate)
         if self.adaptation.tracked:  # the last correction is in the parameters by now
-            shares = estimate[self.tracking :]
+            shares = estimate[self.first_tracked :]
             predicted, motion, estimate = ca.substitute([predicted, motion, estimate], [shares], [0 * shares])
         covariance = motion @ symmetric(memory.recall("covariance", self.size, self.size)) @ motion.T
         # Doubt about the parameters grows back toward that of a likely change, and no farther while nothing is learned.
         changes = ca.DM(self.adaptation.changes)
-        is_changing = memory.recall("is_changing") if self.adaptation.tracked else ca.SX(0)
-        kept = ca.exp(-turn / ca.if_else(is_changing, CHANGE_RADIANS, DRIFT_RADIANS))
-        fading = ca.diag(ca.vertcat(ca.DM.ones(self.tracking), *[kept] * changes.size1()))
+        kept = tracking.persistence(memory, turn) if self.adaptation.tracked else ca.SX(1)
+        fading = ca.diag(ca.vertcat(ca.DM.ones(self.first_tracked), *[kept] * changes.size1()))
         covariance = symmetric(fading @ covariance @ fading) + ca.diagcat(ca.diag(spread**2), (1 - kept**2) * changes)
         free, driven = (self.dynamics(estimate[:count], each, self.values[:, 0]) for each in (scales.neutral, inputs))
         explained = model.dt * (ca.fabs(free) + ca.fabs(driven - free))
 
         # The first call, and any after the model has run away, start from the readings alone.
         reach = RUNAWAY * np.concatenate([scales.size[:count], scales.size[pushed] * scales.pace])
-        is_sound = (calls > 0) * (ca.sumsqr((predicted - estimate)[: self.tracking] / reach) < 1)
+        is_sound = (calls > 0) * (ca.sumsqr((predicted - estimate)[: self.first_tracked] / reach) < 1)
         is_sound *= ca.trace(covariance) + ca.sumsqr(explained) < HUGE**2
         usual = np.concatenate([scales.middle[:count], np.zeros(self.size - count)])
         unknown = ca.diag(np.concatenate([scales.size[:count], spread[count:]]) ** 2)
-        unknown = ca.diagcat(unknown, FIRST_DOUBT**2 * changes)
+        unknown = ca.diagcat(unknown, tracking.FIRST_DOUBT**2 * changes)
         pairs = (calls, 0), (predicted, usual), (covariance, unknown), (explained, np.zeros(count))
         return tuple(ca.if_else(is_sound, *pair) for pair in pairs)
 
@@ -263,7 +249,7 @@ class _Filter:
                 covariance[rate, rate] += (calls > NOISE_MEMORY / 2) * jump / (ratio * self.model.dt) ** 2
             gain = is_used[row] * covariance[:, state] / (covariance[state, state] + noise[row])
             # While they may not learn, the parameters keep their values and their own covariance.
-            shrinking, tracked = symmetric(gain @ covariance[state, :]), slice(self.tracking, self.size)
+            shrinking, tracked = symmetric(gain @ covariance[state, :]), slice(self.first_tracked, self.size)
             if self.adaptation.tracked:
                 gain[tracked] *= may_learn * (jump == 0)
                 shrinking[tracked, tracked] *= may_learn * (jump == 0)

@@ -19,6 +19,8 @@ MAX_VARIABLES = 64
 
 def as_names(names: str | Iterable[Any]) -> tuple[Any, ...]:
     """A lone string is one name, not a sequence of letters."""
+    if not isinstance(names, Iterable):
+        raise EqlctlError(f"expected a name or a list of names, not {names!r}")
     return (names,) if isinstance(names, str) else tuple(names)
 
 

@@ -58,7 +58,7 @@ def identify(
         raise EqlctlError(f'hidden must be at most {MOST_HIDDEN}, and 0 with method="network", not {hidden}')
     if (known is None and (guess or find)) or (known is not None and isinstance(proposer, Network)):
         raise EqlctlError('guess and find need known, which method="network" does not take')
-    given = None if known is None else checked_known(trials[0].signals, known, guess or {}, find, hidden)
+    given = None if known is None else checked_known(trials[0].signals, known, guess or {}, find or (), hidden)
     if given:
         log.info("Fitting the parameters %s", listing(given.parameters))
     budget.left *= (shares := 1 + HIDDEN_WORK * (unnamed := hidden - len(given.hidden if given else ())))
@@ -88,7 +88,8 @@ def refit(model: Model, trials: Trial | Iterable[Trial], *, max_seconds: float |
     with one_quiet_thread():
         dataset = prepare(trials, model.delay)
         model, unreached = for_refit(model, dataset)
-        model = refitted_model(judge(fit_given(model, dataset, budget), []), model)
+        names = list(model.parameters) if model.record and "known" in model.record.sources.values() else []
+        model = refitted_model(judge(fit_given(model, dataset, budget), [], names=names), model)
         for bound in unreached:
             model = with_bound(model, *bound)
         return with_clips_as_bounds(model, trials, dataset.clips)

@@ -1,7 +1,7 @@
 """Logs from real hardware. The manual says where to get them and how to lay out the folder."""
 
-from dataclasses import replace
 import re
+from dataclasses import replace
 from pathlib import Path
 from time import perf_counter
 from typing import Any, NamedTuple

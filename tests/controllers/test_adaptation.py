@@ -1,4 +1,5 @@
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -63,13 +64,38 @@ def test_a_denominator_keeps_clear_of_zero():
     assert policy.model.parameters["gain"] == 4.5
 
 
-def test_a_reversed_motor_is_still_a_fault():
-    policy, plant, state, statuses = MPC(pendulum(), target={"a": course}, adapt=True), pendulum(-4.5), np.zeros(2), []
-    for _ in range(100):
+@pytest.mark.parametrize("gain", [0.0, -4.5])
+@pytest.mark.parametrize("target", [course, 0.5])
+def test_a_dead_or_reversed_motor_stays_a_fault(gain, target):
+    policy, plant, statuses = MPC(pendulum(), target={"a": target}, adapt=True), pendulum(gain), []
+    state, _ = drive(policy, pendulum(), 3)
+    for _ in range(600):
         state = plant.step(state, policy(state))
         statuses.append(policy.last.status)
-    assert "mismatch" in statuses
-    assert policy.model.parameters["gain"] > 0
+    assert "mismatch" in statuses[:50]
+    assert set(statuses[300:]) == {"mismatch"}
+
+
+def test_a_frozen_sensor_teaches_nothing():
+    policy, plant, rng = MPC(pendulum(), target={"a": course}, adapt=True), pendulum(), np.random.default_rng(0)
+    state, _ = drive(policy, plant, 3, noise=0.002)
+    stuck = state[0]
+    for _ in range(100):
+        state = plant.step(state, policy([stuck, rng.normal(state[1], 0.002)]))
+    assert policy.last.status == "mismatch"
+    assert policy.model.parameters == pytest.approx(plant.parameters, rel=0.03)
+
+
+@pytest.mark.parametrize("delays", [(0.0401, 0.0399), (0.0399, 0.0401)])
+def test_the_estimate_carries_over_to_another_delay(delays):
+    first, second = (replace(pendulum(), delay=delay) for delay in delays)
+    policy, state, sent = MPC(first, target={"a": course}, observes=["a"]), np.zeros(2), [np.zeros(1)] * 2
+    for step in range(105):
+        if step == 100:
+            policy.model = second
+        sent.append(policy(state[:1]))
+        state = first.step(state, sent[-3])
+    assert np.abs(np.diff(np.ravel(sent[-8:]))).max() < 0.1
 
 
 def test_the_tracked_model_is_saved_and_outlasts_a_reset(tmp_path):
@@ -101,11 +127,15 @@ def test_a_model_of_other_signals_is_refused_and_the_old_one_kept():
 def test_the_estimate_survives_pickling():
     policy = MPC(pendulum(), target={"a": 1.0}, adapt=True)
     drive(policy, pendulum(3.0), 1)
-    assert pickle.loads(pickle.dumps(policy.model)).parameters == policy.model.parameters
+    copy = pickle.loads(pickle.dumps(policy))
+    assert copy([0.5, 0.0]) == pytest.approx(policy([0.5, 0.0]))
+    assert copy.model.parameters == policy.model.parameters
 
 
 def test_mistakes_are_refused(tmp_path):
     with pytest.raises(EqlctlError, match="parameter in adapt"):
         MPC(pendulum(), target={"a": 0}, adapt=["mass"])
+    with pytest.raises(EqlctlError, match="list of names"):
+        MPC(pendulum(), target={"a": 0}, adapt=3)
     with pytest.raises(EqlctlError, match="adapt"):
         eqlctl.export_c(MPC(pendulum(), target={"a": 0}, adapt=True), tmp_path)

@@ -107,6 +107,23 @@ def test_constants_that_the_data_cannot_separate_are_named(swings):
     assert_parameters(model, {"J": VALUES["J"]})
     with pytest.raises(AssertionError, match="cannot tell"):
         assert_parameters(model, {"m": model.parameters["m"]})
+    refitted = model.refit(swings)
+    assert "The data cannot separate g, m," in str(refitted)
+    assert refitted.record.verdict == "approximate"
+
+
+def test_sums_that_could_trade_terms_are_named(swings):
+    model = eqlctl.identify(swings, known={"w": "(u - friction - gravity)/J"}, find=["friction", "gravity"])
+    assert "The data cannot separate friction, gravity:" in str(model)
+    assert model.record.verdict == "approximate"
+
+
+def test_a_sum_in_each_equation():
+    trials = logged({"w": SWING.replace("u", "i"), "i": "10*u - 10*i"}, kept=("a", "w", "i"))
+    known = {"w": "(i - drag - k*sin(a))/J", "i": "(u - drop)/L"}
+    model = eqlctl.identify(trials, known=known, find=["drag", "drop"])
+    assert model.record.verdict == "exact"
+    assert_parameters(model, {"J": VALUES["J"], "L": 0.1})
 
 
 def test_wrong_equations_are_not_vouched_for(swings):
@@ -125,6 +142,8 @@ def test_wrong_equations_are_not_vouched_for(swings):
         ({"known": {"w": SWING}, "guess": {"J": np.nan}}, "finite number"),
         ({"known": {"w": "__import__('os').getcwd()"}}, "."),
         ({"known": {"a": "w"}}, "found without it"),
+        ({"known": {"w": "u/inertia"}, "find": ["inertia"]}, "cannot divide"),
+        ({"known": {"w": SWING}, "find": 3}, "list of names"),
         ({"find": ["friction"]}, "need known"),
     ],
 )

@@ -48,6 +48,12 @@ def checked_known(
     used = {symbol.name for rate in equations.values() for symbol in rate.free_symbols}
     free = sorted(used.difference(signals.variables, unmeasured))
     require_known(holes, free, "name in find")
+    for name in holes:
+        if any(
+            rate.subs({each: 0 for each in rate.free_symbols if each.name == name}).has(sympy.zoo, sympy.nan)
+            for rate in equations.values()
+        ):
+            raise EqlctlError(f"{name!r} is found from 0 up, so it cannot divide; add a parameter to it: (c + {name})")
     names = [name for name in free if name not in holes]
     require_known(guess, names, "parameter in guess")
     for name in [*unmeasured, *names]:

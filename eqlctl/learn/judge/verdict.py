@@ -14,8 +14,8 @@ from eqlctl.learn.fit.problem import ROUNDING, Fit, fit_constants
 from eqlctl.learn.fit.shooting import with_starts_fitted
 from eqlctl.learn.fit.whiteness import gross_misses, is_explained
 from eqlctl.learn.judge.rivals import EXACT, VAGUE_CONSTANTS, Rivals
-from eqlctl.learn.judge.separation import separated
-from eqlctl.learn.judge.writing import form_of, is_written
+from eqlctl.learn.judge.separation import interchangeable, separated
+from eqlctl.learn.judge.writing import form_of, is_written, name_of
 from eqlctl.learn.prepare.excitation import unseen_levels
 from eqlctl.learn.prepare.lags import likeliest_lags
 from eqlctl.learn.search.approximation import PRECISION
@@ -50,10 +50,10 @@ class Judgement(NamedTuple):
     notes: list[str]
 
 
-def judge(chosen: Fit, others: Sequence[Fit], hidden: int = 0) -> Judgement:
+def judge(chosen: Fit, others: Sequence[Fit], hidden: int = 0, names: Sequence[str] = ()) -> Judgement:
     """`exact` and `noise` need a residual at rounding level or white, few steps left out, and no rival.
 
-    `hidden` states were searched for.
+    `hidden` states were searched for. `names` are the constants' own, in a refit of equations that the user gave.
     """
     final, tested = _on_all_data(chosen), _on_held_out(chosen)
     dataset, data = final.problem.dataset, final.problem.dataset.data
@@ -76,8 +76,8 @@ def judge(chosen: Fit, others: Sequence[Fit], hidden: int = 0) -> Judgement:
         notes += _lag_notes(final)
     confounded = tuple(data.signals.variables[each.column] for each in followers)
     covariance = widening**2 * final.covariance
-    if is_written(final.formula):
-        covariance, unseparated = _for_written(final, widening)
+    if names or is_written(final.formula):
+        covariance, unseparated = _for_written(final, widening, names or form_of(final)[1])
         notes = unseparated + [note for note in notes if not (unseparated and VAGUE_CONSTANTS in note)]
         verdict = "approximate" if unseparated and verdict != "poor" else verdict
     covariance = covariance + delay_covariance(final)
@@ -118,12 +118,12 @@ def _doubts(final: Fit, others: Sequence[Fit], ranges: dict[str, tuple[float, fl
     return [f"The data cannot tell {worst}, which matters within its ranges. {advice}"] if worst else [], widening
 
 
-def _for_written(fit: Fit, widening: float) -> tuple[Array, list[str]]:
+def _for_written(fit: Fit, widening: float, names: Sequence[str]) -> tuple[Array, list[str]]:
     """The covariance, and a note on each group of constants that the data cannot separate.
 
     The user vouches for the terms that were given, so only the errors of those that were searched for are widened.
     """
-    (covariance, groups), names = separated(fit), form_of(fit)[1]
+    covariance, groups = separated(fit)
     is_searched = np.array([slot.role != "parameter" for slot, _ in fit.formula.terms])
     notes = [
         f"The data cannot separate {', '.join(names[each] for each in group)}, so none has a value of its own. "
@@ -132,6 +132,8 @@ def _for_written(fit: Fit, widening: float) -> tuple[Array, list[str]]:
         else f"The data does not show {names[group[0]]}, so its value means nothing. Write a number for it."
         for group in groups
     ]
+    if shared := ", ".join(name_of(slot, fit.formula) for slot in interchangeable(fit)):
+        notes.append(f"The data cannot separate {shared}: a term of one could as well be in another. Use one name.")
     return covariance * np.where(np.outer(is_searched, is_searched), widening**2, 1), notes
 
 

@@ -37,7 +37,7 @@ def form_of(fit: Fit) -> tuple[Form, list[str]]:
         form = _written_form(symbols, dataset.motion.known, signals.states)
     else:
         form = Form.of(dict(zip(signals.states, dataset.motion.rates(formula, symbols, len(signals.states)))))
-    given = {key: _name_of(slot, formula) for key, (slot, _) in zip(unnamed, formula.terms) if slot.role == "parameter"}
+    given = {key: name_of(slot, formula) for key, (slot, _) in zip(unnamed, formula.terms) if slot.role == "parameter"}
     form, replaced = form.parametrised([*signals.variables, *given.values(), *form.parts], unnamed)
     names = given | {symbol: name for name, symbol in replaced.items()}
     for (state, side), slot in (each for each in formula.bounds.items() if (each[1], ()) in formula.terms):
@@ -51,7 +51,7 @@ def is_written(formula: Formula) -> bool:
     return isinstance(formula.form, Given) and bool(formula.form.written)
 
 
-def _name_of(slot: Slot, formula: Formula) -> str:
+def name_of(slot: Slot, formula: Formula) -> str:
     """The user's, for a parameter or a hole."""
     assert isinstance(formula.form, Given) and formula.form.written
     unknowns = [each for role in ("parameter", "hole") for each in formula.sums if each.role == role]
@@ -68,7 +68,7 @@ def _written_form(symbols: Symbols, pairs: Sequence[tuple[int, int]], states: Se
     }
     rates |= {slot.key: formula.form.own(symbols, slot) for slot in formula.sums if slot.role == "numerator"}
     rates |= {state: rate.xreplace(moved) for state, rate in zip(formula.form.states, given)}
-    parts = {_name_of(slot, formula): symbols.total(slot) for slot in formula.sums if slot.role == "hole"}
+    parts = {name_of(slot, formula): symbols.total(slot) for slot in formula.sums if slot.role == "hole"}
     return Form.of({states[state]: rate for state, rate in rates.items()}, parts=parts)
 
 
@@ -102,7 +102,7 @@ def place_of(slot: Slot, symbols: Symbols, outputs: Sequence[str]) -> str:
     if slot.role == "argument":
         return f"argument {show(symbols.total(slot))}"
     if slot.role in ("parameter", "hole"):
-        return "parameter" if slot.role == "parameter" else f"sum {_name_of(slot, symbols.formula)}"
+        return "parameter" if slot.role == "parameter" else f"sum {name_of(slot, symbols.formula)}"
     if slot.role in SIDES:
         return f"{slot.role} {outputs[slot.key][:-1]}"
     if slot.role == "mass":
@@ -115,7 +115,7 @@ def constants_of(fit: Fit, names: Sequence[str], outputs: Sequence[str]) -> list
     return [
         Constant(
             place=place_of(slot, symbols, outputs),
-            term=_name_of(slot, fit.formula)
+            term=name_of(slot, fit.formula)
             if slot.role == "parameter"
             else "its shape"
             if is_shape(monomial)

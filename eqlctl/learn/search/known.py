@@ -176,9 +176,7 @@ class _Finder:
         for slot in (each for each in slots if each.role == "hole" and each not in found):
             found[slot] = list(dict.fromkeys(offers))
             vocabulary.sources |= {(slot, monomial): self.proposer.name for monomial in offers}
-        for formula in (fit.formula, _emptied(fit.formula)):
-            found = _with_own_effects(found, formula, self.points)
-        return found
+        return _with_own_effects(_with_own_effects(found, fit.formula, self.points), _emptied(fit.formula), self.points)
 
     def sketched(self, formula: Formula) -> Formula:
         """With each state's factors in the holes. Empty ones would bias the parameters beyond a linear step's reach."""
