@@ -60,6 +60,9 @@ def judge(chosen: Fit, others: Sequence[Fit], hidden: int = 0, names: Sequence[s
     is_white = tested is not None and is_explained(tested) and is_explained(final)
     believed = _reproduced(final) if is_white else dataset.usable
     points = np.hstack([data.states[:-1], data.acting])[believed].T
+    for (state, side), slot in final.formula.bounds.items():  # a hidden state's fitted start may lie beyond its bound
+        if data.signals.states[state] in data.signals.hidden:
+            points[state] = (np.maximum, np.minimum)[side](points[state], final.formula.sums[slot][()])
     angles = periodic_angles(final)
     ranges = {name: _covered(values, name in angles) for name, values in zip(data.signals.variables, points)}
     doubts, widening = _doubts(final, others, ranges) if is_white else ([], 1.0)
