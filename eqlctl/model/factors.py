@@ -37,6 +37,7 @@ class Kind(NamedTuple):
     is_lone: it stands only above the line, and at most once in a term.
     scales: its constants also set its size, which the term's own constant has to follow.
     has_exponent: its first shape is one, and so may be a simple fraction.
+    has_cusp: its slope may be infinite in the middle of its argument's range.
     start: if it is offered on every rate, the first deviation of its argument.
     """
 
@@ -52,6 +53,7 @@ class Kind(NamedTuple):
     is_lone: bool = True
     scales: bool = False
     has_exponent: bool = False
+    has_cusp: bool = False
     start: float | None = None
 
 
@@ -180,6 +182,7 @@ KINDS = {
         shapes=1,
         starts=lambda x: [Start(shapes=(p,)) for p in (0.5, _EXPONENTS[_EXPONENTS > 0])] * _changes_sign(x),
         has_exponent=True,
+        has_cusp=True,
     ),
     "Hill": Kind(
         _hill,

@@ -79,17 +79,12 @@ WEIGHTS = {"crane": {"x": 1000.0}}  # by default it trades the course for less s
 
 
 def tracked(
-    policy: eqlctl.MPC, before: eqlctl.Model, after: eqlctl.Model, rest: Any, noise: float, seed: int, told: Any = None
+    policy: eqlctl.MPC, before: eqlctl.Model, after: eqlctl.Model, rest: Any, noise: float, seed: int
 ) -> dict[str, float]:
-    """The RMS distance from the course once the grace is over, and the median step's time.
-
-    The policy is given the model `told` as the machine changes.
-    """
+    """The RMS distance from the course once the grace is over, and the median step's time."""
     rng, state, misses, times, alarms = np.random.default_rng(seed), np.array(rest, dtype=float), [], [], []
     course: Any = policy.target[before.states[0]]
     for time in np.arange(0, CHANGE + GRACE + JUDGED, before.dt):
-        if told and time >= CHANGE:
-            policy.model, told = told, None
         misses.append((state[0] - course(time)) * (time >= CHANGE + GRACE))
         seen = rng.normal(state, noise * np.array(_sizes(before)))
         action = policy(np.where(before.signals.is_angle, wrap(seen), seen))
@@ -111,11 +106,9 @@ def adapting(machine: str, noise: float, seed: int) -> dict[str, Any]:
     informed = model.refit(trials_of(after, rest, limits, 0.0, seed))
     informed = model.with_parameters(**informed.parameters)
 
-    def run(
-        model: eqlctl.Model, first: eqlctl.Model, then: eqlctl.Model, adapt: bool, told: Any = None
-    ) -> dict[str, float]:
+    def run(model: eqlctl.Model, first: eqlctl.Model, then: eqlctl.Model, adapt: bool) -> dict[str, float]:
         policy = eqlctl.MPC(model, target=target, limits=limits, weights=WEIGHTS.get(machine), adapt=adapt)
-        return tracked(policy, first, then, rest, noise, seed, told)
+        return tracked(policy, first, then, rest, noise, seed)
 
     best, fixed, adapted = (
         run(informed, after, after, False),
@@ -127,7 +120,6 @@ def adapting(machine: str, noise: float, seed: int) -> dict[str, Any]:
         "informed error": best["error"],
         "fixed / informed": fixed["error"] / best["error"],
         "adapted / informed": adapted["error"] / best["error"],
-        "adapted / told at the change": adapted["error"] / run(model, before, after, False, informed)["error"],
         "mismatch s": adapted["mismatch"],
         "unchanged: error": idle["error"] / plain["error"],
         "unchanged: step": idle["step"] / plain["step"],

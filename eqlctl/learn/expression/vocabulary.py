@@ -33,6 +33,7 @@ class Vocabulary:
         blank: the units that every search has to hand. families: that of each learned unit.
         sharpest: for some units, the largest deviation of the argument that the data could resolve.
         nests: whether a unit may stand in another's argument. wrapped: the angles whose logged values wrap.
+        inputs: the columns that a controller will choose.
         sources: who offered a term, or the units of an origin, unless it was the library.
     """
 
@@ -47,12 +48,14 @@ class Vocabulary:
         self.sharpest: dict[int, float] = {}
         self.nests = True
         self.wrapped: set[int] = set()
+        self.inputs: set[int] = set()
         self.sources: dict[Term | str, str] = {}
 
     def widened(self, column: Callable[[int], int]) -> "Vocabulary":
         """For one more column, and with the others moved."""
         found = Vocabulary(self.width + 1, map(column, self.plain), map(column, self.angles))
         found.blank, found.nests, found.wrapped = self.blank.moved(column), self.nests, set(map(column, self.wrapped))
+        found.inputs = set(map(column, self.inputs))
         found.families = {column(unit): family for unit, family in self.families.items()}
         found.sharpest = {column(unit): most for unit, most in self.sharpest.items()}
         for key, source in self.sources.items():
@@ -80,6 +83,8 @@ class Vocabulary:
         """Whether the library may put this kind on these variables. A rate has its own smooth sign already."""
         if kind in ("angle", "wrapped angle"):
             return (kind == "angle") == self.wrapped.isdisjoint(columns)
+        if KINDS[kind].has_cusp and columns <= self.inputs:  # a plan that rests there has no slope to go by
+            return False
         rates = [variables_behind(self.blank.sums, (Factor(kind, unit),)) for unit in self.sharpest]
         return not (KINDS[kind].start and columns in rates)
 

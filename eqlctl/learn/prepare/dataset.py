@@ -181,7 +181,7 @@ def prepare(trials: list[Trial], delay: float | None = None) -> Dataset:
     redundant = [each.column for each in following if each.is_wholly and each.column > max(each.leaders, default=0)]
     vocabulary, motion = vocabulary_of(data, [pair.rate for pair in pairs], redundant), motion_of(data, pairs)
     # Along a trajectory, a unit within a unit is nearly always a stand-in for something else.
-    vocabulary.nests = False
+    vocabulary.nests, vocabulary.inputs = False, set(range(data.states.shape[1], vocabulary.width))
     vocabulary.wrapped = {a for a in vocabulary.angles for t in trials if np.abs(np.diff(t.states[:, a])).max() > np.pi}
     # An env holds its actions, and a curve through the samples needs several of them.
     is_smooth = not data.signals.observation_space and data.usual_length > FOLDS and may_be_smooth(trials)
