@@ -51,6 +51,13 @@ def test_a_flow_is_not_read_as_a_map_whose_search_had_better_luck():
     assert_equations(eqlctl.identify(trial, seed=1000), truth, rtol=1e-4)
 
 
+@pytest.mark.slow
+def test_an_inputs_effect_has_a_finite_slope_at_zero():
+    _, trials = plants.logged(plants.slide("4*u - sign(u)*sqrt(Abs(u)) - 6*x - 0.8*v"), "random", 50, 0.01, 0)
+    slope = np.diff(eqlctl.identify(trials).derivative(np.zeros((2, 2)), [[-1e-8], [1e-8]])[:, 1]) / 2e-8
+    assert abs(slope) < 100
+
+
 def test_a_dropped_term_is_no_longer_held():
     lead = Slot("denominator", 0), ()
     assert not Formula().with_outputs([0]).changed({}, [lead]).fixed
