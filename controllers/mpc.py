@@ -77,13 +77,7 @@ class MPC:
             if not (isinstance(weight, Real) and 0 <= float(weight) < np.inf):
                 raise EqlctlError(f"the weight of {name!r} must be zero or a positive number, not {weight!r}")
         require_trusted(model)
-        self._options: dict[str, Any] = {
-            "limits": limits,
-            "cost": cost,
-            "horizon": horizon,
-            "weights": weights,
-            "adapt": adapt,
-        }
+        self._options: dict[str, Any] = {"limits": limits, "horizon": horizon, "weights": weights, "adapt": adapt}
         self._options |= {"rate_weights": rate_weights, "observes": observes, "delay": delay, "solver": solver}
         wanted = {name: course(0.0) for name, course in courses(model, target).items()}
         self._model, self.actuators = model, Actuators(model)
@@ -133,7 +127,7 @@ class MPC:
             self._model, self.goal.parameters[:] = model, self.estimator.parameters
             self._aim(self.goal.target)
             return
-        new = MPC(model, target=self.goal.target, **self._options)
+        new = MPC(model, target=self.goal.target, cost=self.task.cost, **self._options)
         new.estimator.take_over(self.estimator)
         new._steps, new.last = self._steps, self.last
         if self._plan and (self.task.stride, self._planner.horizons) == (new.task.stride, new._planner.horizons):

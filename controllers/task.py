@@ -5,6 +5,7 @@ change while a controller runs enters as data, so a new target rebuilds nothing.
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import casadi as ca
@@ -75,6 +76,7 @@ class Task:
         )
         self.advance = ca.Function("advance", [z, u, data], [ca.vertcat(after, *(u[i] for i in self.remembered))])
 
+        self.cost: Cost | None = None  # the user's, in a form that can be pickled
         if cost is None:
             running, self.unit = ca.dot(weights, self._squares(point - reference)), 1.0
         else:
@@ -165,9 +167,14 @@ class Task:
         if not expression.is_scalar():
             raise EqlctlError(f"the cost must be one number, not shape {expression.shape}")
         function = ca.Function("cost", [symbol], [expression])
+        self.cost = partial(_by_name, function)
         around = rest + self.scales.size * np.random.default_rng(0).uniform(-1, 1, (64, len(rest)))
         base = float(function(rest))
         unit = float(np.nanmean(np.abs(np.append(function(around.T).full() - base, 0))))
         if not (np.isfinite(base) and 0 < unit < np.inf):
             raise EqlctlError("the cost is constant or not finite near the target; use casadi.sin, not math.sin")
         return (function(point) - base) / unit, unit
+
+
+def _by_name(function: ca.Function, variables: Mapping[str, Any]) -> Any:
+    return function(ca.vertcat(*variables.values()))

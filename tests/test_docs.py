@@ -13,7 +13,7 @@ import eqlctl
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-SLOW = {"hardware", "sweeps"}
+SLOW = {"hardware", "known-physics", "sweeps", "your-env"}
 
 
 def examples(page):

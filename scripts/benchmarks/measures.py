@@ -12,6 +12,7 @@ from eqlctl import Model
 from eqlctl.arrays import Array, wrap
 from eqlctl.controllers.episode import Episode, run_episode
 
+WHOLE_RAIL: dict[str, Any] = {"x": (None, None)}  # as limits, for trials that run into the stops
 STANDARD = "eqlctl/CartPendulum-v0"
 STANDARD_BOX = (3, np.pi, 5, 15)
 

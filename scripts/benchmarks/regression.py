@@ -94,7 +94,7 @@ def scaling(rows: int) -> dict[str, Any]:
 
 def dynamics(noise: float, seed: int) -> dict[str, Any]:
     env = gym.make(measures.STANDARD, sensor_noise=noise)
-    trials, truth = eqlctl.collect(env, seed=seed), measures.true_model(env)
+    trials, truth = eqlctl.collect(env, seed=seed, limits=measures.WHOLE_RAIL), measures.true_model(env)
     result = {"eqlctl": measures.extrapolation_error(eqlctl.identify(trials, seed=seed), truth)}
     x, y = (np.vstack(part) for part in zip(*peers.cart_stretches(trials)))
     evolved = peers.operon(peers.cart_factors(x), y, 6, seed)

@@ -59,9 +59,13 @@ def test_input_limits_replace_a_logs_range_but_not_declared_bounds(logged, model
             MPC(declared, target={"theta": 0}, limits={name: (-20, 20)})
 
 
-def test_model_cannot_be_swapped_unnoticed(logged):
-    with pytest.raises(EqlctlError, match="build a new MPC"):
-        MPC(logged, target={"theta": 0}).model = pendulum_model()
+def test_own_cost_carries_over_to_another_model():
+    def build(model):
+        return MPC(model, target={"theta": np.pi}, cost=lambda v: ca.cos(v["theta"]) + v["u"] ** 2 / 9)
+
+    policy, other = build(pendulum_model()), pendulum_model().refit(as_trial(pendulum_log(99)))
+    policy.model = other
+    assert policy([3.0, 0.1]) == pytest.approx(build(other)([3.0, 0.1]))
 
 
 def test_failure_of_ipopt_is_a_status(monkeypatch):

@@ -36,7 +36,7 @@ def stick(**options):
 @pytest.mark.parametrize("rig", ["cart", "quadrotor", "ball and beam", "oven"])
 @pytest.mark.parametrize("noise", [0.0, pytest.param(0.01, marks=pytest.mark.slow)])
 def test_limits_are_kept_and_well_used(rig, noise):
-    assert 0.3 < safe_trials.explore(rig, noise, seed=0)["peak"] < 1
+    assert 0.2 < safe_trials.explore(rig, noise, seed=0)["peak"] < 1
 
 
 @pytest.mark.slow

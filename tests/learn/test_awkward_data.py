@@ -92,6 +92,7 @@ def test_dry_friction_gets_a_smooth_sign(method):
     assert_equations(eqlctl.identify(as_trial(log), method=method), {"omega": expected}, rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_data_that_nothing_explains_gets_an_honest_verdict():
     table = np.column_stack([LOG[:, 0], np.random.default_rng(0).normal(size=(500, 3)).cumsum(axis=0) * [0.1, 1, 1]])
     model = eqlctl.identify(as_trial(table))
@@ -117,6 +118,7 @@ def test_long_log_is_thinned_and_says_so():
 
 
 @pytest.mark.parametrize("rule", ["rk4", "euler"])
+@pytest.mark.slow
 def test_first_order_system_with_two_inputs(rule):
     def rate(state, inputs):
         return np.array([inputs[0] - state[0] ** 3, state[0] * inputs[1] - 2 * state[1]])

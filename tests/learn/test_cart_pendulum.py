@@ -9,9 +9,9 @@ import eqlctl
 BUMPS = {"bumps": (1.2, 4.3, 0.7)}
 
 
-def learn(seed, seconds=10, method="eql", **arguments):
+def learn(seed, seconds=10, method="eql", limits=None, **arguments):
     env = gym.make(measures.STANDARD, **arguments)
-    model = eqlctl.identify(eqlctl.collect(env, trials=2, seconds=seconds, seed=seed), method=method, seed=seed)
+    model = eqlctl.identify(eqlctl.collect(env, seconds=seconds, seed=seed, limits=limits), method=method, seed=seed)
     return env, model, measures.extrapolation_error(model, measures.true_model(env))
 
 
@@ -41,7 +41,7 @@ def test_bumps_come_from_a_trained_unit():
 
 @pytest.mark.slow
 def test_untrained_networks_find_the_bumps_only_by_luck():
-    results = [learn(seed, method=eqlctl.EQL(training=0), **BUMPS)[1:] for seed in range(4)]
+    results = [learn(seed, method=eqlctl.EQL(training=0), limits=measures.WHOLE_RAIL, **BUMPS)[1:] for seed in range(4)]
     lost = [model for model, error in results if error > 0.02]
     assert lost and all(model.record.verdict != "exact" for model in lost)
 

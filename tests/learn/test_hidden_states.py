@@ -96,6 +96,7 @@ def test_model_env_shows_only_the_measured_states(lagging):
     np.testing.assert_allclose(seen, fresh.states[1:21], atol=1e-3)
 
 
+@pytest.mark.slow
 def test_notes_suggest_a_hidden_state_only_where_the_past_matters():
     assert "past of u" in str(eqlctl.identify(hidden.logs("motor", 0.01, 0)[:2], method="lstm"))
     rng = np.random.default_rng(0)

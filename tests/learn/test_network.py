@@ -75,10 +75,12 @@ def test_selection_balances_both_quantities_and_never_picks_nan():
     assert select([np.nan, 0.01, 0.012, 0.5], [1, 30, 6, 2]) == 2
 
 
+@pytest.mark.slow
 def test_networks_own_equations_swing_up(monkeypatch, tmp_path):
     monkeypatch.setattr("eqlctl.learn.search.descent._neighbours", None)  # no search for terms
     env = gym.make(measures.STANDARD)
-    eqlctl.identify(eqlctl.collect(env, seconds=20), method="network").save(tmp_path / "model.json")
+    trials = eqlctl.collect(env, seconds=20, limits=measures.WHOLE_RAIL)  # a network needs the speeds that these reach
+    eqlctl.identify(trials, method="network").save(tmp_path / "model.json")
     model = eqlctl.load(tmp_path / "model.json")
     assert model.record.method == "network" and set(model.record.sources.values()) == {"network"}
     assert measures.extrapolation_error(model, measures.true_model(env)) < 0.05

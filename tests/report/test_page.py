@@ -41,7 +41,7 @@ def opened(page):
 def test_swingup_report_shows_everything_offline(cli, tmp_path):
     assert cli("swingup", "--seconds", 3, "--out", tmp_path)[0] == 0
     page = opened(tmp_path / "report.html")
-    assert len(page["images"]) == 6 and min(page["images"]) > 300 and set(page["sources"]) == {"data:"}
+    assert len(page["images"]) == 7 and min(page["images"]) > 300 and set(page["sources"]) == {"data:"}
     assert page["bars"] == 12 and min(page["fractions"]) > 5 and page["overflow"] <= 0
     assert "Success" in page["text"]
 
