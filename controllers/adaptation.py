@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import product
-from typing import Any
+from typing import Any, cast
 
 import casadi as ca
 import numpy as np
@@ -75,13 +75,16 @@ FIXED = Adaptation((), [], np.zeros((0, 0)), *[ca.Function("nothing", [ca.SX(0, 
 
 def adaptation_of(model: Model, scales: Scales, target: Array, adapt: bool | Sequence[str]) -> Adaptation:
     """By default all are tracked but those inside a function, which only shape a term."""
+    is_flag = isinstance(adapt, bool | np.bool_ | None)
+    if is_flag and not adapt:
+        return FIXED
     shaping, fixed = _inside(model, CALLS), _inside(model, ("clip", "deadzone"))
     fixed |= {name for ends in model.form.bounds.values() for name in ends if name}
-    names = tuple(name for name in model.parameters if name not in fixed) if adapt else ()
-    if isinstance(adapt, bool | np.bool_ | None):
+    names = tuple(name for name in model.parameters if name not in fixed)
+    if is_flag:
         wanted = [name for name in names if name not in shaping and model.parameters[name]]
     else:
-        require_known(wanted := list(as_names(adapt)), model.parameters, "parameter in adapt")
+        require_known(wanted := list(as_names(cast(Sequence[str], adapt))), model.parameters, "parameter in adapt")
         if stuck := [name for name in wanted if name in fixed or not model.parameters[name]]:
             raise EqlctlError(f"{listing(stuck)} cannot be tracked, as a bound, a dead zone and a zero cannot")
     if adapt and not 0 < len(wanted) <= MOST_TRACKED:
@@ -104,31 +107,33 @@ def adaptation_of(model: Model, scales: Scales, target: Array, adapt: bool | Seq
     divisors = [
         each for probe in probes.tolist() for each in program.run(operations("casadi"), [*probe, *values.elements()])
     ]
-    gains = _gain_changes(model, names, tracked, probes, scales)
+    dynamics, first = model.casadi_over(names), [model.parameters[name] for name in names]
+    gains = _gain_changes(dynamics, first, tracked, probes, scales)
     changes = CHANGE**2 * (np.eye(len(tracked)) + gains.T @ gains)
     divided = ca.Function("divisors", [values], [ca.SX(ca.vertcat(ca.SX(0, 1), *divisors))])
-    return Adaptation(names, tracked, changes, divided, _effects(model, names, probes[:EFFECT_PROBES], scales))
+    return Adaptation(names, tracked, changes, divided, _effects(dynamics, probes[:EFFECT_PROBES], scales))
 
 
-def _effects(model: Model, names: Sequence[str], probes: Array, scales: Scales) -> ca.Function:
+def _effects(dynamics: ca.Function, probes: Array, scales: Scales) -> ca.Function:
     """Each input's, as the change of the rates between its two bounds."""
-    dynamics, count, values = model.casadi_over(names), len(model.states), ca.SX.sym("parameters", len(names))
-    squares = ca.SX.zeros(len(model.inputs))
-    for probe, place in product(probes, range(len(model.inputs))):
-        is_moved = np.arange(len(model.inputs)) == place
+    count, inputs, values = dynamics.numel_in(0), dynamics.numel_in(1), dynamics.sx_in(2)
+    squares = ca.SX.zeros(inputs)
+    for probe, place in product(probes, range(inputs)):
+        is_moved = np.arange(inputs) == place
         low, high = (np.where(is_moved, ends[count:], probe[count:]) for ends in (scales.low, scales.high))
         change = dynamics(probe[:count], high, values) - dynamics(probe[:count], low, values)
         squares[place] += ca.sumsqr(change / scales.size[:count])
     return ca.Function("effects", [values], [ca.sqrt(squares)])
 
 
-def _gain_changes(model: Model, names: Sequence[str], tracked: list[int], probes: Array, scales: Scales) -> Array:
+def _gain_changes(
+    dynamics: ca.Function, first: list[float], tracked: list[int], probes: Array, scales: Scales
+) -> Array:
     """(inputs, tracked): the change that amounts to one of an input's gain, which may be in every parameter."""
-    dynamics, count = model.casadi_over(names), len(model.states)
-    x, u, values = dynamics.sx_in()
+    (x, u, values), count = dynamics.sx_in(), dynamics.numel_in(0)
     rates = dynamics(x, u, values) / scales.size[:count]
     slopes = ca.horzcat(ca.jacobian(rates, u) @ ca.diag(u), (ca.jacobian(rates, values) @ ca.diag(values))[:, tracked])
-    function, first = ca.Function("slopes", [x, u, values], [slopes]), [model.parameters[name] for name in names]
+    function = ca.Function("slopes", [x, u, values], [slopes])
     table = np.nan_to_num(np.vstack([function(each[:count], each[count:], first).full() for each in probes]))
     by_gain, by_parameter = np.split(table, [u.numel()], axis=1)
     return np.linalg.lstsq(by_parameter, by_gain, rcond=1e-6)[0].T.clip(-2, 2)

@@ -42,8 +42,7 @@ SAMPLE, SAME = 512, 1e-5  # points on which effects are compared; the share of o
 def select_known(dataset: Dataset, known: Known, proposer: Proposer, budget: Budget, seed: int) -> Selection:
     dataset, formula = _posed(dataset.across_clips() if known.hidden else dataset, known)
     rng, weak = np.random.default_rng(seed), WeakForm(dataset, budget)
-    data = dataset.data
-    finder = _Finder(Credited(proposer), dataset.vocabulary, data.points(), len(data.signals.states), budget, rng)
+    finder = _Finder(Credited(proposer), dataset.vocabulary, dataset.data.points(), budget, rng)
     formula = finder.with_other_rates(formula, weak)
     propose = finder.propose if formula.open_slots else None
     if known.hidden:  # without their values there is no weak form
@@ -154,7 +153,6 @@ class _Finder:
     proposer: Proposer
     vocabulary: Vocabulary
     points: Array
-    states: int
     budget: Budget
     rng: np.random.Generator
 
@@ -181,7 +179,7 @@ class _Finder:
     def sketched(self, formula: Formula) -> Formula:
         """With each state's factors in the holes. Empty ones would bias the parameters beyond a linear step's reach."""
         factors = (*self.vocabulary.factors, *self.vocabulary.factors_of(self.vocabulary.blank.units))
-        terms = [(each,) for each in factors if not (each.kind == "variable" and each.key >= self.states)]
+        terms = [(each,) for each in factors if not (each.kind == "variable" and each.key in self.vocabulary.inputs)]
         holes = _with_own_effects({slot: terms for slot in formula.sums if slot.role == "hole"}, formula, self.points)
         return formula.changed({(slot, monomial): 0.0 for slot in holes for monomial in holes[slot]})
 
