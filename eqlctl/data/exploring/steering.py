@@ -187,7 +187,7 @@ class Steering:
 
 def _crossings(responses: Array) -> Array:
     """The strides in which each crosses its reach, or else settles."""
-    return 1 + (responses >= np.minimum(1, (1 - 1 / np.e) * responses.max(axis=0))).argmax(axis=0)
+    return 1 + (responses >= np.minimum(1, (1 - np.exp(-1)) * responses.max(axis=0))).argmax(axis=0)
 
 
 def _gain(model: LocalModel, costs: Array, effort: float, doublings: int) -> Array:
