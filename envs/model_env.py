@@ -16,6 +16,7 @@ from eqlctl.errors import EqlctlError, listing, require_known, require_whole
 from eqlctl.model.model import DIVERGED, Model
 
 Rule = Callable[[Mapping[str, Any]], Any]
+Disturbances = Mapping[str, float | Callable[[float], float]]
 Start = Callable[[np.random.Generator], ArrayLike]
 
 
@@ -30,11 +31,16 @@ class _Machines:
         start: Start | None,
         terminated: Rule | None,
         max_steps: int | None,
+        disturbances: Disturbances | None,
     ) -> None:
+        self._disturbances = dict(disturbances or {})
+        require_known(self._disturbances, model.disturbances, "disturbance")
+        if missing := [name for name in model.disturbances if name not in self._disturbances]:
+            raise EqlctlError(f"give {listing(missing)} in disturbances, as a number or a function of the seconds")
         require_whole(1, num_envs=count, max_steps=1 if max_steps is None else max_steps)
-        self.model, self._signals = model, model.signals
+        self.model, self._signals = model, model.signals.without_disturbances
         self._reward, self._start, self._terminated, self._max_steps = reward, start, terminated, max_steps or math.inf
-        signals, entries = model.signals, len(model.signals.sensors.observes)
+        signals, entries = self._signals, len(model.signals.sensors.observes)
         unbounded = Part(shape=(entries,), dtype="float64", low=(-np.inf,) * entries, high=(np.inf,) * entries)
         self._parts = signals.observation_space or (unbounded,)
         boxes = {part.key or "": _box(part) for part in self._parts}
@@ -52,7 +58,7 @@ class _Machines:
         is_free = signals.is_angle | (places < 0)
         self._state_bounds = np.where(is_free, [[-np.inf], [np.inf]], self._entry_bounds[:, places])
         self._lag = max(0.0, model.delay) / model.dt
-        self._sent = np.zeros((math.floor(self._lag) + 2, count, len(model.inputs)))
+        self._sent = np.zeros((math.floor(self._lag) + 2, count, len(signals.inputs)))
         self.states, self._steps = np.zeros((count, len(model.states))), np.zeros(count, dtype=int)
 
     def reset(self, rows: Array, rngs: Sequence[np.random.Generator], options: Mapping[str, Any] | None) -> None:
@@ -76,22 +82,37 @@ class _Machines:
             raise EqlctlError(f"an action is one finite number for each of {listing(signals.inputs)}")
         inputs = inputs.reshape(count, len(signals.inputs)).clip(*self._input_bounds)
         self._sent = np.concatenate([inputs[None], self._sent[:-1]])
-        later = self.model.step(self.states, self._sent[-2] + self._lag % 1 * (self._sent[-1] - self._sent[-2]))
+        acting = self._with_disturbances(self._sent[-2] + self._lag % 1 * (self._sent[-1] - self._sent[-2]))
+        later, inputs = self.model.step(self.states, acting), self._with_disturbances(inputs)
         diverged = ~(np.abs(later).max(axis=1) < DIVERGED)
         self.states = self._tidy(np.where(diverged[:, None], self.states, later))
         self._steps += 1
-        values = dict(zip(signals.variables, map(rows, np.hstack([self.states, inputs]).T)))
+        values = dict(zip(self.model.signals.variables, map(rows, np.hstack([self.states, inputs]).T)))
         rewards = np.broadcast_to(self._reward(values) if self._reward else 0.0, count).astype(float)
         terminated = np.broadcast_to(self._terminated(values) if self._terminated else False, count).astype(bool)
         return rewards, terminated, diverged | (self._steps >= self._max_steps), diverged
 
     def observe(self, rows: Callable[[Array], Any]) -> Any:
-        entries = self._signals.sensors.write(self.states).clip(*self._entry_bounds)
+        entries = self._signals.sensors.write(self.states)
+        for name, index in self.model.signals.sensors.disturbances.items():
+            entries[:, index] = self._disturbance(name)
+        entries = entries.clip(*self._entry_bounds)
         pieces = np.split(entries, np.cumsum([len(part.low) for part in self._parts])[:-1], axis=1)
         found = {
             p.key: np.asarray(rows(piece.reshape(-1, *p.shape)), dtype=p.dtype) for p, piece in zip(self._parts, pieces)
         }
         return found.get(None, found)
+
+    def _disturbance(self, name: str) -> Any:
+        course = self._disturbances[name]
+        return [course(time) for time in (self._steps * self.model.dt).tolist()] if callable(course) else course
+
+    def _with_disturbances(self, commands: Array) -> Array:
+        inputs = np.empty((len(commands), len(self.model.inputs)))
+        inputs[:, ~self.model.signals.is_disturbance] = commands
+        for name in self.model.disturbances:
+            inputs[:, self.model.inputs.index(name)] = self._disturbance(name)
+        return inputs
 
     def _draw(self, rng: np.random.Generator) -> ArrayLike:
         if self._start:
@@ -126,6 +147,7 @@ class ModelEnv(gym.Env):
         start: takes a NumPy generator and gives a state. By default, uniform over what the data covered.
             `reset(options={"state": ...})` overrides it.
         max_steps: truncates the episode. So does divergence, with `info["diverged"]` set.
+        disturbances: each of the model's → a number, or a function of the seconds since the reset.
     """
 
     metadata: dict[str, Any] = {"render_modes": []}  # noqa: RUF012
@@ -138,13 +160,14 @@ class ModelEnv(gym.Env):
         start: Start | None = None,
         terminated: Rule | None = None,
         max_steps: int | None = None,
+        disturbances: Disturbances | None = None,
         render_mode: None = None,
     ) -> None:
         require_known([render_mode] if render_mode else [], [], "render mode")
-        self._machines = _Machines(model, 1, reward, start, terminated, max_steps)
+        self._machines = _Machines(model, 1, reward, start, terminated, max_steps, disturbances)
         self.model, self.dt = model, model.dt
         self.observation_space, self.action_space = self._machines.observation_space, self._machines.action_space
-        self.observes, self.input_names = model.signals.sensors.observes, model.inputs
+        self.observes, self.input_names = model.signals.sensors.observes, model.signals.without_disturbances.inputs
         self.order = 1 if model.signals.sensors.states == model.signals.logged else 2
         self.angles = tuple(name for name in model.angles if name in model.signals.sensors.states)
 
@@ -176,10 +199,11 @@ class ModelVectorEnv(VectorEnv):
         start: Start | None = None,
         terminated: Rule | None = None,
         max_steps: int | None = None,
+        disturbances: Disturbances | None = None,
         render_mode: None = None,
     ) -> None:
         require_known([render_mode] if render_mode else [], [], "render mode")
-        self._machines = _Machines(model, num_envs, reward, start, terminated, max_steps)
+        self._machines = _Machines(model, num_envs, reward, start, terminated, max_steps, disturbances)
         self.num_envs, self._ended = num_envs, np.zeros(num_envs, dtype=bool)
         self._rngs = np.random.default_rng().spawn(num_envs)
         self.single_observation_space = self._machines.observation_space

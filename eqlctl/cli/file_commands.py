@@ -1,7 +1,7 @@
 """The commands that work on logs, trials and models."""
 
 import zipfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -45,6 +45,7 @@ def fit(
     states: Annotated[str | None, typer.Option(metavar="COLUMNS", help="The logs' state columns.")] = None,
     inputs: Annotated[str | None, typer.Option(metavar="COLUMNS", help="The logs' input columns.")] = None,
     angles: options.Angles = None,
+    disturbances: options.Disturbances = None,
     order: Annotated[int, typer.Option(help="2 if the states are positions alone.")] = 1,
     degrees: Degrees = None,
     method: options.Method = "eql",
@@ -68,11 +69,10 @@ def fit(
 
     report = report or out.parent / f"{out.stem}.report.html"
     options.require_apart([out, report], [*data, *filter(None, [known])])
-    if not time and (time_unit or states or inputs or angles or order != 1 or degrees is not None):
+    if not time and (time_unit or states or inputs or angles or disturbances or order != 1 or degrees is not None):
         raise EqlctlError("options that describe a log's columns need --time; a trials file describes itself")
-    trials = _read(
-        data, time, time_unit, options.names(states), options.names(inputs), options.names(angles), order, degrees
-    )
+    columns = {"states": states, "inputs": inputs, "angles": angles, "disturbances": disturbances}
+    trials = _read(data, time, time_unit, {kind: options.names(text) for kind, text in columns.items()}, order, degrees)
     equations = read_known(known, trials[0].signals.states) if known else None
     model = eqlctl.identify(
         trials,
@@ -110,7 +110,8 @@ def check(
         degrees = True
     derived = loaded.signals.derived
     states = [name for name in loaded.signals.logged if name not in derived]
-    trials = _read(data, time, time_unit, states, loaded.inputs, angles, 1 + bool(derived), degrees)
+    columns = {"states": states, "inputs": loaded.inputs, "angles": angles, "disturbances": loaded.disturbances}
+    trials = _read(data, time, time_unit, columns, 1 + bool(derived), degrees)
     score = loaded.score(trials, horizon=horizon)
     print(
         *dict.fromkeys(note for trial in trials for note in trial.notes), f"Error {score.error:.3g}; {score}", sep="\n"
@@ -157,9 +158,7 @@ def _read(
     paths: list[Path],
     time: str | None,
     time_unit: str | None,
-    states: Sequence[str],
-    inputs: Sequence[str],
-    angles: Sequence[str],
+    columns: Mapping[str, Sequence[str]],
     order: int,
     degrees: bool | None,
 ) -> list["Trial"]:
@@ -170,18 +169,9 @@ def _read(
     ]
     trials = [trial for path in saved for trial in eqlctl.load_trials(path)]
     if logs := [path for path in paths if path not in saved]:
-        if not (time and states):
+        if not (time and columns["states"]):
             raise EqlctlError(
                 f"{logs[0]} is not a trials file; to read it as a log, give {'--states' if time else '--time'}"
             )
-        trials += eqlctl.read_logs(
-            logs,
-            time=time,
-            states=states,
-            inputs=inputs,
-            angles=angles,
-            order=order,
-            degrees=degrees,
-            time_unit=time_unit,
-        )
+        trials += eqlctl.read_logs(logs, time=time, order=order, degrees=degrees, time_unit=time_unit, **columns)
     return trials

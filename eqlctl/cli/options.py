@@ -27,6 +27,9 @@ Observes = Annotated[
     str | None, Option(metavar="NAMES", help="Each observation entry, such as x,cos(a),sin(a),_ where _ skips one.")
 ]
 Angles = Annotated[str | None, Option(metavar="NAMES", help="The states that are angles.")]
+Disturbances = Annotated[
+    str | None, Option(metavar="NAMES", help="The signals that are measured and never commanded, such as the wind.")
+]
 Order = Annotated[int | None, Option(help="2 if the env observes positions alone. [default: the env's own, or 1]")]
 Hidden = Annotated[int, Option(help="The most unmeasured states to add.")]
 Step = Annotated[float | None, Option(help="Seconds per step, for an env that has no dt.")]

@@ -18,7 +18,7 @@ from eqlctl.data.exploring.steering import Steering
 from eqlctl.data.inference import with_inferred_names
 from eqlctl.data.limits import Limits, narrowed
 from eqlctl.data.rates import with_rates
-from eqlctl.data.signals import Signals, float32_bounds, rate_names
+from eqlctl.data.signals import Signals, as_names, float32_bounds, rate_names
 from eqlctl.data.storage import save_trials
 from eqlctl.data.trial import Trial
 from eqlctl.data.wrappers import Tap, neutral_inputs, neutral_on_failure
@@ -35,6 +35,7 @@ def collect(
     seed: int = 0,
     observes: Sequence[str | None] | None = None,
     angles: Sequence[str] = (),
+    disturbances: Sequence[str] = (),
     dt: float | None = None,
     action_values: Sequence[float] | None = None,
     order: int | None = None,
@@ -51,6 +52,7 @@ def collect(
         observes: names each observation entry: "x", "cos(theta)", "sin(theta)", or None to skip it.
             Without it, what is unambiguous is inferred and printed.
         angles: the directly observed states that are periodic.
+        disturbances: the observed entries that act on the machine from outside.
         dt: seconds per step, wrappers included, if the env has no `dt`.
         action_values: for Discrete actions, the input that each stands for.
         order: 2 if the env observes positions alone; `<name>_dot` states then follow them. By default the env's, or 1.
@@ -68,11 +70,15 @@ def collect(
         raise EqlctlError(
             f"{trials} trials of {seconds:g} s are {steps} steps of {tap.dt:g} s; collect takes from 1 to {MAX_STEPS}"
         )
+    disturbances = as_names(disturbances)
+    # A wrong name is refused before anything moves.
+    describe(env, observes, angles, action_values, 1).with_disturbances(dict.fromkeys(disturbances, (0, 0)))
     recorder = _Recorder(tap, signals, {} if limits is None else limits)
 
     def recorded() -> list[Trial]:
         named = describe(env, observes, angles, action_values, 1, tap)
-        return recorder.trials(named.replace(input_bounds=recorder.signals.input_bounds))
+        found = recorder.trials(named.replace(input_bounds=recorder.signals.input_bounds))
+        return _with_disturbances(found, disturbances) if disturbances else found
 
     try:
         with tap, neutral_on_failure(env, recorder.signals):
@@ -157,6 +163,18 @@ def _entries(signals: Signals, observation: Any, step: int) -> Array:
         if label is not None and not np.isfinite(value):
             raise EqlctlError(f"the env's observation is not finite: {label!r} is {value} at step {step}")
     return entries
+
+
+def _with_disturbances(trials: list[Trial], names: Sequence[str]) -> list[Trial]:
+    """With these states as the last inputs."""
+    found = []
+    for trial in trials:
+        signals = trial.signals.with_disturbances(dict.fromkeys(names, (0, 0)))
+        columns = [trial.signals.states.index(name) for name in signals.disturbances]
+        values = trial.states[:-1, columns]
+        signals = trial.signals.with_disturbances(dict(zip(signals.disturbances, zip(values.min(0), values.max(0)))))
+        found.append(Trial(trial.time, np.delete(trial.states, columns, 1), np.hstack([trial.inputs, values]), signals))
+    return found
 
 
 def _differenced(trials: list[Trial]) -> list[Trial]:

@@ -15,7 +15,7 @@ from eqlctl.data.cells import SECONDS_PER, as_text, to_numbers, unit_of
 from eqlctl.data.clock import clock_seconds, is_clock
 from eqlctl.data.rates import with_rates
 from eqlctl.data.runs import Run, unbroken_runs
-from eqlctl.data.signals import Signals, as_names, rate_names
+from eqlctl.data.signals import Signals, as_names, rate_names, with_names
 from eqlctl.data.sources import Columns, Source, as_sources, read_columns
 from eqlctl.data.trial import Trial
 from eqlctl.errors import EqlctlError, listing, require_known
@@ -48,6 +48,7 @@ def read_logs(
     states: Sequence[str],
     inputs: Sequence[str] = (),
     angles: Sequence[str] = (),
+    disturbances: Sequence[str] = (),
     order: int = 1,
     degrees: bool | None = None,
     time_unit: str | None = None,
@@ -60,12 +61,14 @@ def read_logs(
         time: the column of numbers, dates, times of day or time spans.
         inputs: each row's input acts from that row on.
         angles: the states that are periodic.
+        disturbances: the columns that are measured and never commanded. They join the inputs.
         order: 2 if the states are positions alone; `<name>_dot` states then follow them.
         degrees: whether the angles are in degrees. By default their names and values tell. Trials are in radians.
         time_unit: "s", "ms", "us", "ns", "min", "h" or "days", for times that are numbers. By default the column's
             name tells, as in `time (ms)`, or a logged rate, or a date since 1970.
     """
-    states, inputs, angles = as_names(states), as_names(inputs), as_names(angles)
+    states, angles, disturbances = as_names(states), as_names(angles), as_names(disturbances)
+    inputs = with_names(as_names(inputs), disturbances)
     if time in (*states, *inputs):
         raise EqlctlError(f"{time!r} cannot be both the time and a state or input")
     if time_unit is not None and str(time_unit).lower() not in SECONDS_PER:
@@ -76,6 +79,7 @@ def read_logs(
         states=states + derived,
         inputs=inputs,
         angles=tuple(name for name in states if name in angles),
+        disturbances=tuple(name for name in inputs if name in disturbances),
         input_bounds=((0, 0),) * len(inputs),
         derived=derived,
     )

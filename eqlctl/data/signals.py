@@ -31,17 +31,24 @@ def rate_names(positions: Sequence[str], order: int) -> tuple[str, ...]:
     return tuple(f"{name}_dot" for name in positions) if order == 2 else ()
 
 
+def with_names(inputs: Iterable[str], disturbances: Iterable[str]) -> tuple[str, ...]:
+    """The inputs, then each disturbance that is not among them."""
+    inputs = tuple(inputs)
+    return inputs + tuple(name for name in disturbances if name not in inputs)
+
+
 class Sensors:
-    """Where each state sits in an observation.
+    """Where each state, and each disturbance that it holds, sits in an observation.
 
     `observes` names each entry: `"x"`, `"cos(theta)"`, `"sin(theta)"`, or None to skip it.
     """
 
-    def __init__(self, observes: Sequence[str | None]) -> None:
+    def __init__(self, observes: Sequence[str | None], disturbances: Sequence[str] = ()) -> None:
         self.observes = tuple(observes)
+        self.disturbances = {name: self.observes.index(name) for name in disturbances if name in self.observes}
         self.entries: dict[str, dict[str, int]] = {}
         for index, label in enumerate(observes):
-            if label is None:
+            if label is None or label in self.disturbances:
                 continue
             match = re.fullmatch(r"(cos|sin)\((.+)\)", label)
             part, name = (match[1], match[2].strip()) if match else ("value", label)
@@ -102,7 +109,8 @@ class Signals(Schema):
     Attributes:
         states, inputs: column names.
         angles: the states that are periodic, in radians.
-        input_bounds: (low, high) of each input.
+        disturbances: the inputs that are measured and never commanded.
+        input_bounds: (low, high) of each input; of a disturbance, its usual range.
         observes: the label of each observation entry, or None when an observation is the logged states in order.
         observation_space: the parts of the env's observation, in the order in which they are joined.
         action_space: the env's action, if it is a Box.
@@ -115,6 +123,7 @@ class Signals(Schema):
     states: tuple[str, ...]
     inputs: tuple[str, ...] = ()
     angles: tuple[str, ...] = ()
+    disturbances: tuple[str, ...] = ()
     input_bounds: tuple[tuple[FiniteFloat, FiniteFloat], ...] = ()
     observes: tuple[str | None, ...] | None = None
     observation_space: tuple[Part, ...] = ()
@@ -135,6 +144,7 @@ class Signals(Schema):
         if repeated := [name for name, count in Counter(names).items() if count > 1]:
             raise EqlctlError(f"each state and input needs its own name; {listing(repeated)} is repeated")
         require_known(self.angles, self.states, "angle")
+        require_known(self.disturbances, self.inputs, "input in disturbances")
         if len(self.input_bounds) != len(self.inputs):
             raise EqlctlError(f"each of the inputs {listing(self.inputs)} needs (low, high) bounds")
         for name, (low, high) in zip(self.inputs, self.input_bounds):
@@ -148,9 +158,10 @@ class Signals(Schema):
         require_known(self.derived, self.states, "derived state")
         if self.observation_space and len(self.observation_bounds) != len(self.sensors.observes):
             raise EqlctlError("the observation space does not have one entry for each name")
-        entries = 1 if self.action_values else len(self.action_space.low if self.action_space else self.inputs)
-        if entries != len(self.inputs):
-            raise EqlctlError(f"an action of {entries} entries does not hold {listing(self.inputs)}")
+        commands = [name for name in self.inputs if name not in self.disturbances]
+        entries = 1 if self.action_values else len(self.action_space.low if self.action_space else commands)
+        if entries != len(commands):
+            raise EqlctlError(f"an action of {entries} entries does not hold {listing(commands)}")
         return self
 
     @property
@@ -170,9 +181,33 @@ class Signals(Schema):
     def is_angle(self) -> Array:
         return np.array([name in self.angles for name in self.states])
 
+    @property
+    def is_disturbance(self) -> Array:
+        return np.array([name in self.disturbances for name in self.inputs], dtype=bool)
+
+    @cached_property
+    def without_disturbances(self) -> Self:
+        """With just the inputs that an action holds."""
+        kept = {name: ends for name, ends in zip(self.inputs, self.input_bounds) if name not in self.disturbances}
+        observes = self.observes and [None if label in self.disturbances else label for label in self.observes]
+        return self.replace(inputs=list(kept), input_bounds=list(kept.values()), disturbances=(), observes=observes)
+
+    def with_disturbances(self, ranges: Mapping[str, tuple[float, float]]) -> Self:
+        """With these observed entries as disturbances, and no longer as states."""
+        require_known(ranges, self.sensors.states, "observed entry in disturbances")
+        if angles := [name for name in ranges if name in self.angles]:
+            raise EqlctlError(f"{listing(angles)} cannot be both an angle and a disturbance; give its sine and cosine")
+        return self.replace(
+            states=[name for name in self.states if name not in ranges],
+            inputs=(*self.inputs, *ranges),
+            input_bounds=(*self.input_bounds, *ranges.values()),
+            disturbances=tuple(ranges),
+            observes=self.sensors.observes if ranges else self.observes,
+        )
+
     @cached_property
     def sensors(self) -> Sensors:
-        sensors = Sensors(self.observes or ())
+        sensors = Sensors(self.observes or (), self.disturbances)
         if self.observes is None:  # a state's name is then text, even if it reads "cos(a)"
             sensors.observes = self.logged
             sensors.entries = {name: {"value": index} for index, name in enumerate(self.logged)}
@@ -195,7 +230,7 @@ class Signals(Schema):
             raise EqlctlError(f"an observation must be numbers, not {str(observation)[:80]}") from None
 
     def action(self, inputs: Array, bounds: tuple[Array, Array]) -> Any:
-        """Input values as an action that the env accepts, within `float32_bounds`; if discrete, the nearest."""
+        """The commanded inputs as an action that the env accepts, within `float32_bounds`; if discrete, the nearest."""
         if self.action_values:
             values = np.array(self.action_values)
             is_outside = np.abs(values - values.clip(*bounds)) > 1e-6 * np.abs(values)

@@ -58,11 +58,15 @@ class Trial:
         states[:, is_angle] = np.unwrap(states[:, is_angle], axis=0)
         return states
 
-    def acting_inputs(self, delay: float) -> Array:
-        """(n - 1, inputs): the mean over each step of the inputs as they act, `delay` seconds late."""
-        if delay == 0 or not self.signals.inputs:
-            return self.inputs
-        return mean_inputs(self.time, self.inputs, self.time - delay)
+    def acting_inputs(self, delay: float, leads: Array | float = 0.0) -> Array:
+        """(n - 1, inputs): the mean over each step of the inputs as they act.
+
+        Those that are commanded act `delay` seconds late, and each acts its `leads` seconds early.
+        """
+        acting, lags = self.inputs.copy(), delay * ~self.signals.is_disturbance - leads
+        for lag in set(lags.tolist()) - {0}:
+            acting[:, lags == lag] = mean_inputs(self.time, self.inputs[:, lags == lag], self.time - lag)
+        return acting
 
     def __repr__(self) -> str:
         return f"Trial({len(self.time)} samples, {self.seconds:.3g} s, {listing(self.signals.variables)})"
@@ -77,12 +81,18 @@ def mean_inputs(time: Array, inputs: Array, edges: Array) -> Array:
     return inputs[0] + np.diff(at_edges, axis=0) / np.diff(edges)[:, None]
 
 
-def may_be_smooth(trials: list[Trial]) -> bool:
-    """Whether every input could be sampled from a smooth signal: it then bends less than it moves."""
+def may_be_smooth(trials: list[Trial]) -> Array:
+    """A mask of the inputs that could be sampled from smooth signals: they then bend less than they move.
+
+    One device sends all the commands, so they are all smooth or all held; and an env holds its actions.
+    """
     moves, bends = (
         sum(np.abs(np.diff(trial.inputs, order, axis=0)).sum(axis=0) for trial in trials) for order in (1, 2)
     )
-    return bool(np.any(bends) and np.all(bends <= moves))
+    signals, is_smooth = trials[0].signals, np.less_equal(bends, moves)
+    is_sent, is_bent = ~signals.is_disturbance, np.greater(bends, 0)
+    are_commands = not signals.observation_space and is_smooth[is_sent].all() and is_bent[is_sent].any()
+    return np.where(is_sent, are_commands, is_smooth & is_bent)
 
 
 def as_trials(trials: Trial | Iterable[Trial]) -> list[Trial]:
@@ -93,7 +103,7 @@ def as_trials(trials: Trial | Iterable[Trial]) -> list[Trial]:
     for trial in found:
         if not isinstance(trial, Trial):
             raise EqlctlError(f"expected Trial objects, such as collect() gives, not {type(trial).__name__}")
-        for kind in ("states", "inputs", "angles"):
+        for kind in ("states", "inputs", "angles", "disturbances"):
             mine, first = getattr(trial.signals, kind), getattr(found[0].signals, kind)
             if mine != first:
                 raise EqlctlError(f"trials differ in their {kind}: {listing(first)} against {listing(mine)}")

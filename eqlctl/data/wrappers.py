@@ -54,6 +54,7 @@ def neutral_inputs(env: gym.Env, signals: Signals) -> Array:
 
 
 def neutral_action(env: gym.Env, signals: Signals) -> Any:
+    signals = signals.without_disturbances
     return signals.action(neutral_inputs(env, signals), float32_bounds(*np.transpose(signals.input_bounds)))
 
 

@@ -35,22 +35,22 @@ def fitted_to(
     action_values: Sequence[float] | None,
 ) -> Model:
     """The model with this env's spaces and step, which differ from its own if it was learned from logs."""
-    own = model.signals
+    own, learned = model.signals, dict(zip(model.inputs, model.signals.input_bounds))
     theirs = describe(
         env,
         observes or own.observes or getattr(env.unwrapped, "observes", own.logged),
         (),
         action_values or own.action_values or None,
         order=1,
-    )
+    ).with_disturbances({name: learned[name] for name in own.disturbances})
     if not set(theirs.states) <= set(own.states) or len(theirs.inputs) != len(own.inputs):
         raise EqlctlError(
             f"the env has {listing(theirs.variables)} but the model has {listing(own.variables)}; "
             "name the env's entries after the model's states with --observes"
         )
-    inputs = theirs.inputs if set(theirs.inputs) == set(own.inputs) else own.inputs
+    in_order = own.without_disturbances.inputs + own.disturbances
+    inputs = theirs.inputs if set(theirs.inputs) == set(own.inputs) else in_order
     # Only inputs that both the data and the env allow are used.
-    learned = dict(zip(own.inputs, own.input_bounds))
     bounds = [
         (max(low, learned[name][0]), min(high, learned[name][1]))
         for name, (low, high) in zip(inputs, theirs.input_bounds)
@@ -71,6 +71,7 @@ def in_users_names(env: gym.Env, signals: Signals, own: Mapping[str, Any], *, is
 
 
 def env_limits(env: gym.Env, signals: Signals, *, is_renamed: bool) -> dict[str, Any]:
+    signals = signals.without_disturbances
     own, outer = declared_limits(env, signals)
     bounds = dict(zip(signals.inputs, narrowed(signals, outer).input_bounds))
     outer = {name: bounds.get(name, ends) for name, ends in outer.items()}

@@ -36,6 +36,7 @@ class SwingUp:
     seconds: float = 10.0
     observes: Sequence[str | None] | None = None
     angles: Sequence[str] = ()
+    disturbances: Sequence[str] = ()
     dt: float | None = None
     action_values: Sequence[float] | None = None
     order: int | None = None
@@ -74,6 +75,7 @@ def swing_up(job: SwingUp, out: Path | None = None) -> Result:
                 seed=job.seed,
                 observes=job.observes,
                 angles=job.angles,
+                disturbances=job.disturbances,
                 dt=job.dt,
                 action_values=job.action_values,
                 order=job.order,

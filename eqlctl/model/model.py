@@ -13,7 +13,7 @@ import sympy
 from numpy.typing import ArrayLike
 
 from eqlctl.arrays import Array
-from eqlctl.data.signals import Signals, as_names
+from eqlctl.data.signals import Signals, as_names, with_names
 from eqlctl.data.trial import MAX_DELAY_STEPS, Trial, as_trials, matched, may_be_smooth
 from eqlctl.errors import EqlctlError, listing, require_known, require_positive
 from eqlctl.files import PathLike
@@ -85,6 +85,7 @@ class Model:
         inputs: Mapping[str, tuple[float, float]],
         dt: float,
         angles: Sequence[str] = (),
+        disturbances: Sequence[str] = (),
         parameters: Mapping[str, float] | None = None,
     ) -> "Model":
         """A model from SymPy expressions by state name, or text as a model prints it. Symbols are matched by name.
@@ -94,15 +95,20 @@ class Model:
         Args:
             inputs: name → (low, high).
             angles: the periodic states.
+            disturbances: the inputs that are measured and never commanded. Give their usual ranges in `inputs`; one
+                that is not there joins them, with a range of ±1.
             parameters: the value of each other name in the equations.
         """
         if not isinstance(inputs, Mapping):
             raise EqlctlError("inputs must map each name to its bounds, such as {'u': (-1, 1)}")
+        bounds, measured = {str(name): ends for name, ends in inputs.items()}, list(map(str, as_names(disturbances)))
+        every = with_names(bounds, measured)
         signals = Signals(
             states=tuple(map(str, equations)),
-            inputs=tuple(map(str, inputs)),
+            inputs=every,
+            disturbances=tuple(name for name in every if name in measured),
             angles=tuple(map(str, as_names(angles))),
-            input_bounds=tuple(inputs.values()),
+            input_bounds=tuple(bounds.get(name, (-1, 1)) for name in every),
         )
         named = Estimates(values=dict.fromkeys(map(str, parameters or ()), 0.0))
         named, names = (
@@ -156,6 +162,11 @@ class Model:
     @property
     def angles(self) -> tuple[str, ...]:
         return self.signals.angles
+
+    @property
+    def disturbances(self) -> tuple[str, ...]:
+        """Those of `inputs` that are measured and never commanded. The delay does not apply to them."""
+        return self.signals.disturbances
 
     @property
     def hidden(self) -> tuple[str, ...]:
@@ -307,13 +318,14 @@ class Model:
         require_positive(horizon=horizon)
         trials = self.in_my_order(trials)
         # The mean of a smooth input over a step is that of a held one half a step early.
-        is_smooth = self.record and self.record.smooth_inputs and may_be_smooth(trials)
+        is_smooth = may_be_smooth(trials) & bool(self.record and self.record.smooth_inputs)
         return score_predictions(
             trials,
             self._step,
             rates=self.rates,
             horizon=horizon,
-            delay=self.delay - (self.dt / 2 if is_smooth else 0.0),
+            delay=self.delay,
+            leads=self.dt / 2 * is_smooth,
             ranges=self.record.ranges if self.record else {},
         )
 
@@ -328,6 +340,21 @@ class Model:
         program = self.program_over(parameters) if parameters else self.program
         rates = program.run(operations("casadi"), [entry for column in given for entry in column.elements()])
         return ca.Function("dynamics", given, [ca.densify(ca.SX(ca.vertcat(*rates)))])
+
+    def casadi_implicit(self, parameters: Sequence[str]) -> ca.Function:
+        """(x, u, these parameters) → E and g, where E · rate = g. E is the identity, but for the mass matrix."""
+        given, names = self.casadi_over(parameters).sx_in(), [*self.signals.variables, *parameters]
+        equations, mechanics = self.form.in_sympy(self.estimates.numbers | symbols_of(names))
+        if mechanics:
+            equations |= {position: sympy.Symbol(rate) for position, rate in mechanics.joints}
+            equations |= dict(zip(self.solved, mechanics.drives))
+        masses = [entry for row in mechanics.mass for entry in row] if mechanics else []
+        program = Program([*(equations[name] for name in self.states), *masses], names)
+        values = ca.SX(ca.vertcat(*program.run(operations("casadi"), ca.vertcat(*given).elements())))
+        count, joints = len(self.states), [self.states.index(name) for name in self.solved]
+        left = ca.SX.eye(count)
+        left[joints, joints] = values[count:, 0].reshape((len(joints), len(joints)))
+        return ca.Function("implicit", given, [left, values[:count]])
 
     def to_latex(self) -> str:
         """The equations as one `aligned` block, for use inside mathematics."""

@@ -76,13 +76,14 @@ def score_predictions(
     rates: Mapping[int, tuple[int, float]],
     horizon: float,
     delay: float,
+    leads: Array | float = 0.0,
     ranges: Mapping[str, tuple[float, float]],
 ) -> Score:
     """Score `step(states, inputs, seconds)`. `rates` maps a position's column to its rate's column and gain."""
     signals = trials[0].signals
     time = np.concatenate([trial.time for trial in trials])
     states = np.concatenate([trial.unwrapped_states() for trial in trials])
-    inputs = np.concatenate([np.pad(trial.acting_inputs(delay), ((0, 1), (0, 0)), "edge") for trial in trials])
+    inputs = np.concatenate([np.pad(trial.acting_inputs(delay, leads), ((0, 1), (0, 0)), "edge") for trial in trials])
     first, last = _spans(trials, horizon, states)
 
     predicted, shown = states[first], np.unique(np.linspace(0, len(first) - 1, EXAMPLES).astype(int))

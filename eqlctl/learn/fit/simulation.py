@@ -45,12 +45,12 @@ class Segments:
             self.lean, self.bend = data.groups.lean[steps, None], data.groups.bend[steps, None]
 
         self.motion, substeps = motion, motion.stepping.substeps
-        edges = data.time[steps, None] + data.seconds[steps, None] * np.linspace(0, 1, substeps + 1) - data.delay
+        edges = data.time[steps, None] + data.seconds[steps, None] * np.linspace(0, 1, substeps + 1)
         spans_ = edges[..., :-1].reshape(len(rows), -1), edges[..., 1:].reshape(len(rows), -1)
         self.seconds = np.repeat(self.real[:, 1:] * data.seconds[steps] / substeps, substeps, axis=1)
-        self.inputs = data.inputs.means(*spans_, data.is_smooth)
+        self.inputs = data.inputs.means(*spans_, data.delay, data.is_smooth)
         is_steady = motion.stepping.rule != "rk4" or not (data.delay or data.is_smooth or data.groups)
-        self.slopes = 0 * self.inputs if is_steady else data.inputs.slopes(*spans_, data.is_smooth)
+        self.slopes = 0 * self.inputs if is_steady else data.inputs.slopes(*spans_, data.delay, data.is_smooth)
 
     def simulate(self, formula: Formula, starts: Array) -> tuple[Array, Array]:
         """The states at the edges of the substeps, and their means over each: (segments, ·, states)."""

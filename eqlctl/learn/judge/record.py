@@ -155,7 +155,9 @@ def _notes(judgement: Judgement) -> list[str]:
         )
     if dataset.may_be_smooth and dataset.has_inputs:
         reading = "samples of a smooth signal, not as held" if data.is_smooth else "held"
-        notes.append(f"Read the inputs as {reading} from one row to the next.")
+        names = ", ".join(np.array(data.signals.inputs)[data.inputs.may_be_smooth])
+        which = "the inputs" if data.inputs.may_be_smooth.all() else names
+        notes.append(f"Read {which} as {reading} from one row to the next.")
     if dataset.is_too_coarse and judgement.verdict in ("approximate", "poor"):
         notes.append("The states change by their own size from one sample to the next. Log at a higher rate.")
     if budget.is_late:

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.ndimage import maximum_filter1d, minimum_filter1d
 
 from eqlctl.arrays import Array
-from eqlctl.data.trial import MAX_DELAY_STEPS, Trial, may_be_smooth
+from eqlctl.data.trial import MAX_DELAY_STEPS, Trial
 from eqlctl.errors import EqlctlError, listing
 from eqlctl.learn.expression import Vocabulary
 from eqlctl.learn.expression.prior import Prior
@@ -183,8 +183,8 @@ def prepare(trials: list[Trial], delay: float | None = None) -> Dataset:
     # Along a trajectory, a unit within a unit is nearly always a stand-in for something else.
     vocabulary.nests, vocabulary.inputs = False, set(range(data.states.shape[1], vocabulary.width))
     vocabulary.wrapped = {a for a in vocabulary.angles for t in trials if np.abs(np.diff(t.states[:, a])).max() > np.pi}
-    # An env holds its actions, and a curve through the samples needs several of them.
-    is_smooth = not data.signals.observation_space and data.usual_length > FOLDS and may_be_smooth(trials)
+    # A curve through the samples needs several of them.
+    is_smooth = bool(data.usual_length > FOLDS and data.inputs.may_be_smooth.any())
     masks = np.zeros_like(data.valid), data.valid
     dataset = Dataset(
         data,

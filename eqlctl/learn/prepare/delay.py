@@ -35,10 +35,10 @@ def guess_delay(data: Transitions, states: list[int], vocabulary: Vocabulary, wi
     quotients = data.quotients[mask][:, states].T
     rates = np.vstack([quotients, tamed(quotients)]) @ window.T
     floors, rates = QUOTIENT_ERROR * rates.std(axis=1) + 1e-300, rates - rates @ basis @ basis.T
-    edges = np.array([data.time[:-1][mask], data.time[1:][mask]])
+    before, after = data.time[:-1][mask], data.time[1:][mask]
 
     def score(steps: float) -> float:
-        acting = data.inputs.means(*edges - steps * data.logged_dt).T[pushes]
+        acting = data.inputs.means(before, after, steps * data.logged_dt).T[pushes]
         columns = (acting[:, None] * gains).reshape(-1, points.shape[1]) @ window.T
         misses = np.abs(remainder(columns - columns @ basis @ basis.T, rates)).mean(axis=1) + floors
         cost = EARLY_COST if steps < 0 else DELAY_COST * bool(steps) + STEP_COST * steps

@@ -8,7 +8,6 @@ from scipy.ndimage import maximum_filter1d, median_filter
 
 from eqlctl.arrays import Array, stretches
 from eqlctl.data.trial import MAX_DELAY_STEPS
-from eqlctl.learn.prepare.inputs import Inputs
 from eqlctl.learn.prepare.transitions import Transitions, touches
 
 SPIKE = 5.0  # times the large changes of a state, or the range of an input: beyond what noise or motion reach
@@ -93,7 +92,7 @@ def _without_input_spikes(data: Transitions, notes: list[str]) -> Transitions:
             worst = logged[np.argmax(excess * is_spike)]
             notes.append(f"Left out {count} steps at which {name} had a spike, such as {worst:g}, that moved nothing.")
             logged[is_spike], is_known = np.median(logged), is_known & ~is_spike
-    return replace(data, inputs=Inputs(data.time, values, is_known))
+    return replace(data, inputs=replace(data.inputs, values=values, is_known=is_known))
 
 
 def lone_excess(values: Array, is_known: Array, least: float) -> Array:

@@ -9,7 +9,7 @@ from scipy.ndimage import uniform_filter1d
 
 from eqlctl.arrays import Array, stretches
 from eqlctl.data.signals import Signals
-from eqlctl.data.trial import MAX_DELAY_STEPS, Trial, common_signals
+from eqlctl.data.trial import MAX_DELAY_STEPS, Trial, common_signals, may_be_smooth
 from eqlctl.learn.prepare.inputs import Inputs
 
 
@@ -60,7 +60,8 @@ class Transitions:
         for trial, run in zip(trials, runs):  # runs that wrap are brought to start within one turn
             run -= 2 * np.pi * np.round((run[0] - runs[0][0]) / (2 * np.pi)) * (run != trial.states).any(axis=0)
         states = np.concatenate(runs)
-        return cls(signals, time, states, valid, Inputs(time, held, valid), dt)
+        inputs = Inputs(time, held, valid, signals.is_disturbance, may_be_smooth(trials))
+        return cls(signals, time, states, valid, inputs, dt)
 
     @cached_property
     def seconds(self) -> Array:
@@ -86,8 +87,10 @@ class Transitions:
     @cached_property
     def acting(self) -> Array:
         """(n, inputs): the mean over each step of the inputs as they act, blurred as the states are."""
-        shifts = np.linspace(-0.5, 0.5, self.stride + 2)[1:-1, None] * self.dt - self.delay
-        return self.inputs.means(self.time[:-1] + shifts, self.time[1:] + shifts, self.is_smooth).mean(axis=0)
+        shifts = np.linspace(-0.5, 0.5, self.stride + 2)[1:-1, None] * self.dt
+        return self.inputs.means(self.time[:-1] + shifts, self.time[1:] + shifts, self.delay, self.is_smooth).mean(
+            axis=0
+        )
 
     @cached_property
     def quotients(self) -> Array:

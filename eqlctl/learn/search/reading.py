@@ -38,7 +38,8 @@ def other_hold(fit: Fit) -> Fit | None:
     if not (dataset.may_be_smooth and dataset.has_inputs):
         return None
     # A held input lags the smooth one through its samples by half a step.
-    delay = data.delay and max(0.0, data.delay + data.logged_dt / 2 * (-1 if data.is_smooth else 1))
+    lag = data.logged_dt / 2 * bool(data.inputs.may_be_smooth[~data.inputs.is_disturbance].any())
+    delay = data.delay and max(0.0, data.delay + lag * (-1 if data.is_smooth else 1))
     return refitted(fit, STEPS, dataset=dataset.reading(is_smooth=not data.is_smooth, delay=delay))
 
 
