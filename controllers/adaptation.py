@@ -73,13 +73,15 @@ class Adaptation:
 FIXED = Adaptation((), [], np.zeros((0, 0)), *[ca.Function("nothing", [ca.SX(0, 1)], [ca.SX(0, 1)])] * 2)
 
 
-def adaptation_of(model: Model, scales: Scales, target: Array, adapt: bool | Sequence[str]) -> Adaptation:
+def adaptation_of(
+    model: Model, scales: Scales, target: Array, adapt: bool | Sequence[str], disturbances: Sequence[str]
+) -> Adaptation:
     """By default all are tracked but those inside a function, which only shape a term."""
     is_flag = isinstance(adapt, bool | np.bool_ | None)
     if is_flag and not adapt:
         return FIXED
     shaping, fixed = _inside(model, CALLS), _inside(model, ("clip", "deadzone"))
-    fixed |= {name for ends in model.form.bounds.values() for name in ends if name}
+    fixed |= {name for ends in model.form.bounds.values() for name in ends if name} | set(disturbances)
     names = tuple(name for name in model.parameters if name not in fixed)
     if is_flag:
         wanted = [name for name in names if name not in shaping and model.parameters[name]]

@@ -4,6 +4,8 @@ from itertools import combinations
 
 import casadi as ca
 
+from eqlctl.arrays import Array
+
 
 def clamp(value: ca.SX, low: ca.SX, high: ca.SX) -> ca.SX:
     """Within the bounds whatever the value: a NaN becomes `low`."""
@@ -25,15 +27,24 @@ def solve_definite(matrix: ca.SX, right: ca.SX) -> ca.SX:
     return ca.ldl_solve(right, *ca.ldl(symmetric(ca.densify(matrix)), False))
 
 
-def convexified(hessian: ca.SX) -> ca.SX:
-    """The matrix with its eigenvalues made positive, by Jacobi rotations. A diagonal one needs none."""
-    size = hessian.size1()
-    matrix, basis = ca.sparsify(ca.SX(hessian)), ca.SX.eye(size)
+def least_squares(matrix: ca.SX, right: ca.SX) -> ca.SX:
+    """By QR. Rows may differ in weight by more than the normal equations could hold in single precision."""
+    count, both = matrix.size2(), ca.sparsify(ca.horzcat(matrix, right))
+    triangle = ca.qr(ca.vertcat(both, ca.SX(right.size2(), both.size2())))[1]
+    return ca.solve(ca.triu(triangle[:count, :count]), triangle[:count, count:])
+
+
+def convexified(hessian: ca.SX, sizes: Array) -> ca.SX:
+    """The matrix with its eigenvalues made positive in units of `sizes`, by Jacobi rotations."""
+    size, hessian = hessian.size1(), ca.sparsify(ca.SX(hessian))
+    if hessian.is_triu():
+        return ca.fabs(hessian)
+    matrix, basis = ca.diag(sizes) @ hessian @ ca.diag(sizes), ca.SX(ca.diag(1 / sizes))
     for _ in range(2):
         for p, q in combinations(range(size), 2):
             if not matrix[p, q].is_zero():
                 gap = matrix[q, q] - matrix[p, p]
-                tangent = 2 * matrix[p, q] / ca.copysign(ca.fabs(gap) + ca.hypot(gap, 2 * matrix[p, q]) + 1e-100, gap)
+                tangent = 2 * matrix[p, q] / ca.copysign(ca.fabs(gap) + ca.hypot(gap, 2 * matrix[p, q]) + 1e-30, gap)
                 rotation = ca.SX.eye(size)
                 rotation[p, p] = rotation[q, q] = 1 / ca.sqrt(1 + tangent**2)
                 rotation[p, q] = tangent * rotation[p, p]
@@ -43,11 +54,25 @@ def convexified(hessian: ca.SX) -> ca.SX:
     return symmetric(basis @ ca.diag(ca.fabs(ca.diag(matrix))) @ basis.T)
 
 
-def box_minimum(hessian: ca.SX, gradient: ca.SX, low: ca.SX, high: ca.SX) -> tuple[ca.SX, ca.SX]:
-    """The step within bounds that minimises a convex quadratic, and a 0/1 mask of its free entries."""
+def box_minimum(hessian: ca.SX, gradient: ca.SX, mixed: ca.SX, low: ca.SX, high: ca.SX) -> tuple[ca.SX, ca.SX]:
+    """The step within bounds that minimises a convex quadratic, and its slope in x if the gradient has `mixed` x added.
+
+    A sweep of coordinate descent finds which entries are on a bound, and the others are then solved for.
+    """
     step = clamp(-solve_definite(hessian, gradient), low, high)
-    for _ in range(3 if gradient.numel() > 1 else 0):
-        for row in range(gradient.numel()):
-            slope = gradient[row] + hessian[row, :] @ step
-            step[row] = clamp(step[row] - slope / hessian[row, row], low[row], high[row])
-    return step, (step > low) * (step < high)
+    if gradient.is_scalar():
+        return step, -mixed * ((step > low) * (step < high) / hessian)
+    for row in [*range(gradient.numel())] * min(gradient.numel() - 1, 3):
+        slope = gradient[row] + hessian[row, :] @ step
+        step[row] = clamp(step[row] - slope / hessian[row, row], low[row], high[row])
+    free = (step > low) * (step < high)
+    reduced = ca.SX(hessian * (free @ free.T))
+    for row in range(gradient.numel()):
+        reduced[row, row] = hessian[row, row]
+    inverse = -symmetric(solve_definite(reduced, ca.diag(free)))
+    return clamp(step + inverse @ (gradient + hessian @ step), low, high), inverse @ mixed
+
+
+def repeated(column: ca.MX, count: int) -> ca.MX:
+    """Side by side. CasADi's own `repmat` of an empty column generates C that a strict compiler refuses."""
+    return ca.repmat(column, 1, count) if column.numel() else ca.MX(0, count)

@@ -117,13 +117,20 @@ def run_episode(
             state[columns] = sensors.read(signals.flatten(observation))
         return state
 
+    def inputs_in(observation: Any, action: Any) -> Array:
+        found = np.full(len(signals.inputs), np.nan)
+        found[~signals.is_disturbance] = signals.inputs_of(action)
+        for name, index in sensors.disturbances.items():
+            found[signals.inputs.index(name)] = signals.flatten(observation)[index]
+        return found
+
     observation, info = env.reset(seed=seed, options=options)
     policy.reset()
     states, inputs, calls, reward, terminated, touched = ([state_in(observation, info)], [], [], 0.0, False, False)
     with neutral_on_failure(env, signals):
         for _ in range(steps):
             action = policy(observation)
-            inputs.append(signals.inputs_of(action))
+            inputs.append(inputs_in(observation, action))
             calls.append((policy.last.time, policy.last.status))
             observation, earned, terminated, truncated, info = env.step(action)
             states.append(state_in(observation, info))

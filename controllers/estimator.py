@@ -5,6 +5,7 @@ push or a wrong constant leave no steady error. Any tracked parameters follow, a
 """
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import casadi as ca
@@ -15,7 +16,9 @@ from eqlctl.controllers import tracking, watch
 from eqlctl.controllers.adaptation import FIXED, Adaptation
 from eqlctl.controllers.algebra import symmetric, wrapped
 from eqlctl.controllers.episode import Status
-from eqlctl.controllers.memory import Memory, blocks_of
+from eqlctl.controllers.layout import Layout
+from eqlctl.controllers.memory import Memory
+from eqlctl.controllers.quantities import Quantities
 from eqlctl.controllers.scales import Scales
 from eqlctl.data.signals import Sensors
 from eqlctl.data.trial import MAX_DELAY_STEPS
@@ -37,64 +40,100 @@ ALARMS: tuple[Status, ...] = ("bad_observation", "mismatch", "outside_limits")
 
 class Estimator:
     """Attributes:
-    function: (memory, observation, last input, the parameters beside their first values) → (memory, start, offsets,
-        is_blind, a flag for each of `ALARMS`, parameters).
-    start: (states,) the state `delay` ahead, where the next input will begin to act.
-    offsets: (states,) the disturbance of each rate.
-    is_blind: whether no whole observation has come yet.
-    alarms: status → whether it applies.
+    function: (memory, observation, last input, the parameters beside their first values, disturbances) → (memory,
+        belief, parameters).
+    belief: a vector of `layout`. `state` is `delay` ahead, where the next input will begin to act, and `deviation` is
+        its error. `offset` is the unmeasured disturbance of each rate, and `disturbances` the last finite readings of
+        the measured ones. It `is_blind` until a whole observation has come. `alarms` has a flag for each of `ALARMS`.
     parameters: those of the adaptation's `names`. They outlast a reset.
     last_input: (inputs,) the caller writes each action here.
     """
 
     def __init__(
-        self, model: Model, scales: Scales, sensors: Sensors, delay: float, adaptation: Adaptation = FIXED
+        self,
+        model: Model,
+        scales: Scales,
+        sensors: Sensors,
+        delay: float,
+        adaptation: Adaptation = FIXED,
+        disturbances: Sequence[str] = (),
+        quantities: Quantities | None = None,
     ) -> None:
         require_known(sensors.states, model.states, "state in observes")
         if not 0 <= delay <= MAX_DELAY_STEPS * model.dt:
             raise EqlctlError(f"delay must be from 0 to {MAX_DELAY_STEPS} steps, not {delay!r} s")
-        builder = _Filter(model, scales, sensors, adaptation)
-        self.function, self._shapes = builder.function(delay), builder.memory.shapes
-        self._signals, self._sensors, self._neutral = model.signals, sensors, scales.neutral
-        self._buffered, self.last_input = Buffered(self.function), scales.neutral
+        builder = _Filter(model, scales, sensors, adaptation, disturbances, quantities)
+        self.function, self._memory, self.layout = builder.function(delay), builder.memory.layout, builder.layout
+        self._signals, self.sensors, self._neutral = model.signals, sensors, scales.neutral
+        self.buffered, self.last_input = Buffered(self.function), scales.neutral
         self.restart_from(adaptation.values_in(model))
         self.reset()
 
     def restart_from(self, parameters: Array) -> None:
-        self._buffered.inputs[3][:] = parameters
+        self.buffered.inputs[3][:] = parameters
 
     @property
     def parameters(self) -> Array:
-        return self._buffered.inputs[3][0]
+        return self.buffered.inputs[3][0]
+
+    @property
+    def belief(self) -> Array:
+        return self.buffered.outputs[1][0]
+
+    @property
+    def state(self) -> Array:
+        return self.belief[self.layout.spans["state"]]
 
     def take_over(self, other: "Estimator") -> None:
         """Go on from the estimate of one on the same states. It may remember more or fewer inputs and parameters."""
-        own, given = (blocks_of(each._buffered.inputs[0][0], each._shapes) for each in (self, other))
+        own, given = (
+            {name: each._memory.view(each.buffered.inputs[0][0], name) for name in each._memory.shapes}
+            for each in (self, other)
+        )
         for name in own.keys() & given.keys():
-            rows, columns = np.minimum(own[name].shape, given[name].shape)
-            own[name][:rows, :columns] = given[name][:rows, :columns]
-        own["sent"][:, given["sent"].shape[1] :] = given["sent"][:, -1:]
+            columns, rows = np.minimum(own[name].shape, given[name].shape)
+            own[name][:columns, :rows] = given[name][:columns, :rows]
+        own["sent"][len(given["sent"]) :] = given["sent"][-1]
         self.last_input = other.last_input
 
     def reset(self) -> None:
-        self._buffered.inputs[0][:], self.last_input = 0, self._neutral
+        self.buffered.inputs[0][:], self.last_input = 0, self._neutral
 
-    def update(self, observation: Any) -> None:
-        memory, entries, last_input, parameters = self._buffered.inputs
-        values = self._signals.flatten(observation)
-        if values.size != entries.size:
-            raise EqlctlError(f"the observation has {values.size} entries, not {listing(self._sensors.observes)}")
-        entries[0], last_input[0] = values, self.last_input
-        self._buffered.run()
-        memory[:], (self.start,), (self.offsets,), is_blind, alarms, parameters[:1] = self._buffered.outputs
-        self.is_blind, self.alarms = bool(is_blind[0, 0]), dict(zip(ALARMS, alarms[0].tolist()))
+    def entries_of(self, observation: Any) -> Array:
+        entries = self._signals.flatten(observation)
+        if entries.size != len(self.sensors.observes):
+            raise EqlctlError(f"the observation has {entries.size} entries, not {listing(self.sensors.observes)}")
+        return entries
+
+    def update(self, entries: Array, disturbances: Array | None = None) -> None:
+        """Also sets `is_blind`, and `alarms`: status → whether it applies."""
+        memory, observation, last_input, parameters, measured = self.buffered.inputs
+        observation[0], last_input[0] = entries, self.last_input
+        if measured.size:
+            measured[0] = disturbances
+        self.buffered.run()
+        memory[:], belief, parameters[:1] = self.buffered.outputs
+        self.is_blind, *alarms = belief[0, -1 - len(ALARMS) :].tolist()
+        self.alarms: dict[Status, Any] = dict(zip(ALARMS, alarms))
 
 
 class _Filter:
-    def __init__(self, model: Model, scales: Scales, sensors: Sensors, adaptation: Adaptation) -> None:
+    def __init__(
+        self,
+        model: Model,
+        scales: Scales,
+        sensors: Sensors,
+        adaptation: Adaptation,
+        disturbances: Sequence[str],
+        quantities: Quantities | None,
+    ) -> None:
         self.adaptation, self.values = adaptation, ca.SX.sym("parameters", len(adaptation.names), 2)
         self.model, self.scales, self.sensors, self.memory = model, scales, sensors, Memory()
-        self.count, self.dynamics = len(model.states), model.casadi_over(adaptation.names)
+        self.count, self.dynamics = len(model.states), model.casadi_over([*adaptation.names, *disturbances])
+        self.quantities, self.usual = quantities, ca.DM([model.parameters[name] for name in disturbances])
+        self.earlier = self.memory.recall("disturbances", len(disturbances)) + self.usual
+        sizes = dict.fromkeys(("state", "offset", "deviation"), self.count)
+        self.layout = Layout(**sizes, disturbances=len(disturbances), is_blind=1, alarms=len(ALARMS))
         # An offset on a hidden lag could not be told from one on what that drives.
         rates = [rate for rate, _ in model.rates.values()]
         self.is_hidden = np.isin(model.states, model.hidden)
@@ -136,20 +175,38 @@ class _Filter:
             tracking.note_trend(memory, calls, estimate[self.first_tracked :])
             is_faulty = ca.logic_or(is_faulty, self.adaptation.has_lost_an_input(values, self.values[:, 1]))
 
-        offsets, is_bad = self._offsets(estimate), 1 - ca.mmin(is_used)
+        measured = ca.SX.sym("disturbances", self.usual.numel())
+        is_read = ca.fabs(measured) < HUGE
+        present = ca.if_else(is_read, measured, self.earlier)
+        offsets, is_bad = self._offsets(estimate), 1 - ca.mmin(ca.vertcat(is_used, is_read))
         judged = self._judged(calls)
         corrections = judged * (estimate - predicted)[:count]
         is_mismatch = watch.mismatch(memory, model, scales, corrections, (judged > 0) * jitter, explained, offsets)
-        start = self._ahead(estimate, past[:, whole], part) if part else estimate
+        start = self._ahead(estimate, past[:, whole], present, part) if part else estimate
         for age in reversed(range(whole)):
-            start = self._ahead(start, past[:, age], 1.0)
+            start = self._ahead(start, past[:, age], present, 1.0)
         start = ca.if_else(ca.sumsqr(start) < HUGE**2, start, estimate)
         is_blind = (calls == 0) * is_bad
         memory.keep(calls=calls + 1 - is_blind, estimate=estimate, covariance=covariance)
-        memory.keep(sent=past[:, :-1] - scales.neutral)
+        memory.keep(sent=past[:, :-1] - scales.neutral, disturbances=present - self.usual)
         alarms = ca.vertcat(is_bad, ca.logic_or(is_mismatch, is_faulty), self._is_outside(estimate))
-        outputs = [memory.after, start[:count], offsets, is_blind, alarms, values]
-        return dense_function("estimator", [memory.before, observation, last, self.values], outputs)
+        belief = self.layout.join(
+            state=start[:count],
+            offset=offsets,
+            deviation=self._deviations(covariance),
+            disturbances=present,
+            is_blind=is_blind,
+            alarms=alarms,
+        )
+        given = [memory.before, observation, last, self.values, measured]
+        return dense_function("estimator", given, [memory.after, belief, values])
+
+    def _deviations(self, covariance: ca.SX) -> ca.SX:
+        """Each state's error. An error in a rate moves its position until the feedback has caught up with it."""
+        variances = ca.fmax(ca.diag(covariance)[: self.count], 0)
+        for position, (rate, gain) in self.model.rates.items():
+            variances[position] += variances[rate] * (gain / self.scales.pace) ** 2
+        return ca.sqrt(variances)
 
     def _judged(self, calls: ca.SX) -> ca.SX:
         """The weight of each state's correction as evidence against the model.
@@ -163,10 +220,11 @@ class _Filter:
     def _offsets(self, estimate: ca.SX) -> ca.SX:
         return ca.DM.eye(self.count)[:, self.pushed] @ estimate[self.count : self.first_tracked]
 
-    def _ahead(self, estimate: ca.SX, inputs: ca.SX, share: float) -> ca.SX:
+    def _ahead(self, estimate: ca.SX, inputs: ca.SX, disturbances: ca.SX, share: float) -> ca.SX:
         model, offsets, values = self.model, self._offsets(estimate), self.values[:, 0]
         for place, share_of_first in zip(self.adaptation.tracked, estimate[self.first_tracked :, 0].elements()):
             values[place] += share_of_first * self.values[place, 1]
+        values = ca.vertcat(values, disturbances)
         stepping = self.scales.stepping(2 * model.dt) if model.stepping.rule == "rk4" else model.stepping
         state = model.casadi_step(
             lambda x: self.dynamics(x, inputs, values) + offsets, estimate[: self.count], share * model.dt, stepping
@@ -180,7 +238,7 @@ class _Filter:
         turn = scales.pace * model.dt
         wander = MODEL_ERROR * scales.size[:count] * np.sqrt(turn) * np.where(model.is_position, POSITION_ERROR, 1.0)
         spread = np.concatenate([wander, wander[pushed] / model.dt * turn / OFFSET_RADIANS])
-        predicted = self._ahead(estimate, inputs, 1.0)
+        predicted = self._ahead(estimate, inputs, self.earlier, 1.0)
         motion = ca.jacobian(predicted, estimate)
         if self.adaptation.tracked:  # the last correction is in the parameters by now
             shares = estimate[self.first_tracked :]
@@ -191,7 +249,8 @@ class _Filter:
         kept = tracking.persistence(memory, turn) if self.adaptation.tracked else ca.SX(1)
         fading = ca.diag(ca.vertcat(ca.DM.ones(self.first_tracked), *[kept] * changes.size1()))
         covariance = symmetric(fading @ covariance @ fading) + ca.diagcat(ca.diag(spread**2), (1 - kept**2) * changes)
-        free, driven = (self.dynamics(estimate[:count], each, self.values[:, 0]) for each in (scales.neutral, inputs))
+        values = ca.vertcat(self.values[:, 0], self.earlier)
+        free, driven = (self.dynamics(estimate[:count], each, values) for each in (scales.neutral, inputs))
         explained = model.dt * (ca.fabs(free) + ca.fabs(driven - free))
 
         # The first call, and any after the model has run away, start from the readings alone.
@@ -258,14 +317,6 @@ class _Filter:
         return estimate, covariance, jitter
 
     def _is_outside(self, estimate: ca.SX) -> ca.SX:
-        scales, excesses = self.scales, [ca.SX(0)]
-        for state, is_angle in enumerate(self.model.signals.is_angle):
-            value, low, high = estimate[state], scales.low[state], scales.high[state]
-            if is_angle and np.isfinite(high - low):
-                value = scales.middle[state] + wrapped(value - scales.middle[state])
-            excesses += [
-                side * (value - limit) / scales.size[state]
-                for side, limit in ((1, high), (-1, low))
-                if np.isfinite(limit)
-            ]
-        return ca.mmax(ca.vertcat(*excesses)) > SLACK
+        if self.quantities is None:
+            return ca.SX(0)
+        return ca.mmax(ca.vertcat(0, self.quantities.excess_at(self.quantities.lifted(estimate[: self.count])))) > SLACK

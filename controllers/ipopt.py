@@ -3,8 +3,9 @@
 import casadi as ca
 import numpy as np
 
+from eqlctl.controllers import limits
 from eqlctl.controllers.plan import Plan, Situation
-from eqlctl.controllers.task import Task
+from eqlctl.controllers.realtime import Solver
 
 OPTIONS = {
     "expand": True,
@@ -15,49 +16,53 @@ OPTIONS = {
 
 
 class Ipopt:
-    def __init__(self, task: Task) -> None:
-        self._task = task
-        self._solvers: dict[int, ca.Function] = {}
+    """Limits are constraints, eased by as much as the real-time solver's plan is into their margins."""
+
+    def __init__(self, solver: Solver) -> None:
+        self._solver, self._task = solver, solver.task
+        self._solvers: dict[int, tuple[ca.Function, ca.Function]] = {}
 
     def polish(self, plan: Plan, situation: Situation) -> bool:
         """Replace the plan by the local optimum near it, and say whether that was found. If not, the plan stays."""
         task, stages = self._task, plan.stages
         if stages not in self._solvers:
             self._solvers[stages] = self._build(stages)
-        solver, free = self._solvers[stages], np.full(stages * task.size, np.inf)
+        (solver, depths), free = self._solvers[stages], np.full(stages * task.size, np.inf)
+        guess = np.append(plan.states[1:], plan.inputs)
+        given = np.concatenate([situation.now, situation.aim, situation.course[: stages + 1].ravel()])
+        allowed = np.fmax(depths(guess, given).full().ravel(), 0)
         result = solver(
-            x0=np.append(plan.states[1:], plan.inputs),
-            p=np.concatenate([situation.start, situation.data[: stages + 1].ravel(), situation.lqr]),
+            x0=guess,
+            p=given,
             lbx=np.append(-free, np.tile(task.low, stages)),
             ubx=np.append(free, np.tile(task.high, stages)),
-            lbg=0,
-            ubg=0,
+            lbg=np.append(np.zeros(len(free)), np.full(len(allowed), -np.inf)),
+            ubg=np.append(np.zeros(len(free)), allowed),
         )
         if solver.stats()["return_status"] == "NonIpopt_Exception_Thrown":
             raise KeyboardInterrupt  # IPOPT swallows Ctrl-C and reports it so
         solution = result["x"].full().ravel()
         if converged := bool(solver.stats()["success"] and np.isfinite(solution).all()):
-            plan.states[1:] = solution[: len(free)].reshape(stages, -1)
-            plan.inputs[:] = solution[len(free) :].reshape(stages, -1)
+            later, inputs = (part.reshape(stages, -1) for part in np.split(solution, [len(free)]))
+            plan.replace(np.vstack([plan.states[:1], later]), inputs)
             plan.cost = float(result["f"])
         return converged
 
-    def _build(self, stages: int) -> ca.Function:
-        task, (z, _, column) = self._task, self._task.symbols
-        start, later, inputs = (
-            ca.MX.sym("start", task.size),
-            ca.MX.sym("z", task.size, stages),
-            ca.MX.sym("u", task.inputs, stages),
-        )
-        data, lqr = (
-            ca.MX.sym("data", column.numel(), stages + 1),
-            ca.MX.sym("lqr", task.size * (task.size + task.inputs)),
-        )
-        value = ca.SX.sym("value", task.size, task.size)
-        final = ca.Function("final", [z, column, value], [task.final_cost(z, task.unpack(column)[1], value)[0]])
+    def _build(self, stages: int) -> tuple[ca.Function, ca.Function]:
+        """The solver, and (variables, parameters) → how far they are into each margin."""
+        task, (z, u, column), situation = self._task, self._task.symbols, self._solver.situation(stages)
+        later, inputs = ca.MX.sym("z", task.size, stages), ca.MX.sym("u", task.inputs, stages)
+        start, data = self._solver.stages(situation)
+        value, after = ca.SX.sym("value", task.size, task.size), ca.SX.sym("after", task.size)
+        final = ca.Function("final", [z, column, value], task.final_cost(z, task.stage.split(column).reference, value))
+        excess = limits.excesses(task, z, after, limits.bend_of(task, z, u, after, column), column)
+        depth = excess + ca.repmat(limits.margins(task, z, column), 1, excess.size2())
         each = ca.horzcat(start, later[:, :-1]), inputs, data[:, :-1]
-        cost = ca.sum2(task.stage_cost.map(stages)(*each))
-        cost += final(later[:, -1], data[:, -1], ca.reshape(lqr[: task.size**2], task.size, task.size))
-        gaps = ca.vec(later - task.advance.map(stages)(*each))
-        problem = {"x": ca.veccat(later, inputs), "p": ca.veccat(start, data, lqr), "f": cost, "g": gaps}
-        return ca.nlpsol("ipopt", "ipopt", problem, OPTIONS)
+        cost = ca.sum2(task.running_cost.map(stages)(*each))
+        cost += final(later[:, -1], data[:, -1], self._solver.aim.split(situation[1]).value)[0]
+        depths = ca.vec(ca.Function("depth", [z, u, column, after], [depth]).map(stages)(*each, later))
+        problem = {"x": ca.veccat(later, inputs), "p": ca.veccat(*situation), "f": cost}
+        problem["g"] = ca.veccat(later - task.advance.map(stages)(*each), depths)
+        return ca.nlpsol("ipopt", "ipopt", problem, OPTIONS), ca.Function(
+            "depths", [problem["x"], problem["p"]], [depths]
+        )

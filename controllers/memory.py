@@ -1,9 +1,8 @@
 """What a CasADi function carries from one call to the next, as one vector that starts as zeros."""
 
 import casadi as ca
-import numpy as np
 
-from eqlctl.arrays import Array
+from eqlctl.controllers.layout import Layout
 
 
 class Memory:
@@ -20,8 +19,8 @@ class Memory:
         self._after |= values
 
     @property
-    def shapes(self) -> dict[str, tuple[int, int]]:
-        return {name: value.shape for name, value in self._before.items()}
+    def layout(self) -> Layout:
+        return Layout(**{name: value.shape for name, value in self._before.items()})
 
     @property
     def before(self) -> ca.SX:
@@ -30,9 +29,3 @@ class Memory:
     @property
     def after(self) -> ca.SX:
         return ca.veccat(*(self._after[name] for name in self._before))
-
-
-def blocks_of(vector: Array, shapes: dict[str, tuple[int, int]]) -> dict[str, Array]:
-    """Views of each value in a memory's vector."""
-    parts = np.split(vector, np.cumsum([rows * columns for rows, columns in shapes.values()]))
-    return {name: part.reshape(shape, order="F") for (name, shape), part in zip(shapes.items(), parts)}

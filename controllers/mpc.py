@@ -11,17 +11,23 @@ import numpy as np
 from eqlctl.arrays import Array
 from eqlctl.controllers.actuators import Actuators
 from eqlctl.controllers.adaptation import adaptation_of
-from eqlctl.controllers.episode import Status, Step, status_of
-from eqlctl.controllers.estimator import Estimator
-from eqlctl.controllers.goal import Goal, Target, courses
+from eqlctl.controllers.aim import Aiming
+from eqlctl.controllers.compiling import compile_in_place
+from eqlctl.controllers.courses import Target, courses
+from eqlctl.controllers.disturbances import commanded, forecast_of
+from eqlctl.controllers.episode import Step, status_of
+from eqlctl.controllers.estimator import HUGE, Estimator
+from eqlctl.controllers.goal import Goal
 from eqlctl.controllers.ipopt import Ipopt
+from eqlctl.controllers.outputs import Outputs, Rule
 from eqlctl.controllers.plan import Plan, Planner, Situation
 from eqlctl.controllers.poles import require_no_poles
-from eqlctl.controllers.realtime import Kernels
+from eqlctl.controllers.quantities import Quantities
+from eqlctl.controllers.realtime import Solver
 from eqlctl.controllers.scales import scales_of
-from eqlctl.controllers.task import Cost, Task
+from eqlctl.controllers.task import Task
 from eqlctl.controllers.trust import require_trusted, warn_of_extrapolation
-from eqlctl.data.limits import Limits
+from eqlctl.data.limits import Limits, checked_limits
 from eqlctl.data.signals import Sensors, as_names, float32_bounds
 from eqlctl.errors import EqlctlError, require_known, require_positive
 from eqlctl.model.model import Model
@@ -29,8 +35,7 @@ from eqlctl.model.model import Model
 HORIZONS = (40, 60, 90, 135, 200)  # stages
 MAX_STAGES = 1000
 UNSETTLED = 0.05  # an iteration that saves more of the cost than this is followed by another
-MOST_ITERATIONS = 3
-RENEWAL_STEPS, RENEWED_STAGES = 10, 2  # while parameters are tracked: between two LQRs, and references a step
+MOST_ITERATIONS = 2
 SEARCH_STAGES_PER_SECOND = 30_000  # about a fifth of one core's time, while a new plan is needed
 
 
@@ -61,7 +66,8 @@ class MPC:
         *,
         target: Target,
         limits: Limits | None = None,
-        cost: Cost | None = None,
+        outputs: Mapping[str, Rule] | None = None,
+        cost: Rule | None = None,
         horizon: float | None = None,
         weights: Mapping[str, float] | None = None,
         rate_weights: Mapping[str, float] | None = None,
@@ -69,6 +75,7 @@ class MPC:
         delay: float | None = None,
         solver: Literal["realtime", "ipopt"] = "realtime",
         adapt: bool | Sequence[str] = False,
+        compile: bool = False,
     ) -> None:
         require_known([solver], ["realtime", "ipopt"], "solver")
         if cost and weights:
@@ -77,36 +84,55 @@ class MPC:
             if not (isinstance(weight, Real) and 0 <= float(weight) < np.inf):
                 raise EqlctlError(f"the weight of {name!r} must be zero or a positive number, not {weight!r}")
         require_trusted(model)
+        self._model, plain, self.outputs = model, commanded(model), Outputs(model, outputs)
         self._options: dict[str, Any] = {"limits": limits, "horizon": horizon, "weights": weights, "adapt": adapt}
         self._options |= {"rate_weights": rate_weights, "observes": observes, "delay": delay, "solver": solver}
-        wanted = {name: course(0.0) for name, course in courses(model, target).items()}
-        self._model, self.actuators = model, Actuators(model)
-        scales = scales_of(self.actuators.model, limits or {}, wanted)
-        self.sizes = dict(zip(model.signals.variables, scales.size.tolist()))
-        point = np.array([wanted.get(name, value) for name, value in zip(model.signals.variables, scales.middle)])
-        require_no_poles(model, scales, point)
-        self._adaptation = adaptation = adaptation_of(model, scales, point, adapt)
+        self._options |= {"outputs": self.outputs.rules, "compile": compile}
+        self._signals, self.actuators = plain.signals, Actuators(plain)
+        ends = checked_limits({} if limits is None else limits, plain.signals.variables + self.outputs.names)
+        wanted = {name: course(0.0) for name, course in courses(plain, self.outputs.names, target).items()}
+        scales = scales_of(self.actuators.model, {n: e for n, e in ends.items() if n not in self.outputs.names}, wanted)
+        point = np.array([wanted.get(name, value) for name, value in zip(plain.signals.variables, scales.middle)])
+        require_no_poles(plain, scales, point)
+        self._adaptation = adaptation = adaptation_of(plain, scales, point, adapt, model.disturbances)
+        narrowed = self.actuators.narrowed(scales)
+        quantities = Quantities(plain, narrowed, self.outputs, ends, wanted)
+        self.sizes = dict(zip(quantities.names, quantities.size.tolist()))
         self.task = task = Task(
-            self.actuators.model, self.actuators.narrowed(scales), cost, rate_weights or {}, point, adaptation.names
+            self.actuators.model,
+            narrowed,
+            quantities,
+            cost,
+            rate_weights or {},
+            point,
+            adaptation.names,
+            model.disturbances,
         )
         self.bounds = float32_bounds(scales.low[task.states :], scales.high[task.states :])
-        sensors = model.signals.sensors if observes is None else Sensors(as_names(observes))
-        self.estimator = Estimator(
-            model, scales, sensors, max(0.0, model.delay) if delay is None else delay, adaptation
-        )
-        self.kernels = Kernels(task)
-        self._planner = Planner(self.kernels, _horizons(task, horizon))
-        self._ipopt = Ipopt(task) if solver == "ipopt" else None
+        sensors = model.signals.sensors if observes is None else Sensors(as_names(observes), model.disturbances)
+        self._delay = max(0.0, model.delay) if delay is None else delay
+        self.estimator = Estimator(plain, scales, sensors, self._delay, adaptation, model.disturbances, quantities)
+        self.aiming = Aiming(task)
+        self.solver = Solver(task, self.aiming.layout)
+        self._planner = Planner(self.solver, _horizons(task, horizon))
+        self._ipopt = Ipopt(self.solver) if solver == "ipopt" else None
         self._search_budget = round(SEARCH_STAGES_PER_SECOND * min(model.dt, 0.05))
-        self.goal = Goal(task, weights or {})
-        self.goal.parameters[:] = self.estimator.parameters
-        data = np.zeros((self._planner.horizons[-1] + 1, task.symbols[2].numel()))
-        self._situation = Situation(np.zeros(task.size), data, np.zeros(0))
-        self._steps = 0
+        self.goal = Goal(self.solver, self.aiming, weights or {}, self._planner.horizons[-1])
+        self._situation = Situation(np.zeros(self.solver.now.size), self.goal.aim, self.goal.course)
+        self._point, self._steps = point, 0
         self.target = target
-        limited = {name: (low, high) for name, low, high in zip(model.inputs, *self.bounds) if name in (limits or {})}
+        limited = {name: (low, high) for name, low, high in zip(plain.inputs, *self.bounds) if name in ends}
         warn_of_extrapolation(model, "limit", limited)
         self.reset()
+        self._compile()
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._compile()
+
+    def _compile(self) -> None:
+        if self._options["compile"]:
+            compile_in_place([self.estimator.buffered, *self._planner.buffers, *self.goal.buffers])
 
     @property
     def model(self) -> Model:
@@ -122,10 +148,9 @@ class MPC:
             raise EqlctlError("the new model must have the same states, inputs, sensors and step; or build a new MPC")
         if adaptation.fits(old, model):
             require_trusted(model)
-            require_no_poles(model, self.task.scales, self.goal.rest)
+            require_no_poles(commanded(model), self.task.scales, self._point)
             self.estimator.restart_from(adaptation.values_in(model))
-            self._model, self.goal.parameters[:] = model, self.estimator.parameters
-            self._aim(self.goal.target)
+            self._model, self._is_aimed = model, False
             return
         new = MPC(model, target=self.goal.target, cost=self.task.cost, **self._options)
         new.estimator.take_over(self.estimator)
@@ -141,89 +166,97 @@ class MPC:
 
     @target.setter
     def target(self, target: Target) -> None:
-        self._aim(target)
+        self.goal.set(target, self._steps * self._model.dt)
+        self._is_aimed = False
         times = self._steps * self._model.dt + self.task.seconds * np.arange(self._planner.horizons[-1])
         ahead: dict[str, Any] = {
             name: list(map(course, times.tolist())) if callable(course) else course for name, course in target.items()
         }
         warn_of_extrapolation(self._model, "target", ahead)
 
-    def _aim(self, target: Target) -> None:
-        self.goal.aim(target, self._steps * self._model.dt)
-        self._situation.lqr = self.goal.lqr
-        self._references: Array | None = None
-        self._planner.restart()
-
     def reset(self) -> None:
         """Forget the estimate and the plan, as at the start of an episode."""
         self.estimator.reset()
         self._plan: Plan | None = None
         self._steps = self._phase = 0
-        self._aim(self.goal.target)
+        self._is_aimed = False
         self.last: Step | None = None
 
-    def __call__(self, observation: Any) -> Any:
-        began, estimator = perf_counter(), self.estimator
-        estimator.update(observation)
+    def __call__(self, observation: Any, disturbances: Target | None = None) -> Any:
+        """The action for this step.
+
+        Args:
+            disturbances: name → its value now, a forecast with a value for each step from this one on, or a function
+                of the seconds since `reset`. One that the observation holds may be left out.
+        """
+        began, estimator, task = perf_counter(), self.estimator, self.task
+        shift = self._phase == task.stride
+        phase = 0 if shift else self._phase
+        entries, is_unsure = estimator.entries_of(observation), False
+        if task.disturbances or disturbances is not None:
+            is_unsure = self._update_with(entries, disturbances, phase)
+        else:
+            estimator.update(entries)
         applies = estimator.alarms
         if estimator.is_blind:  # nothing is known, so do as little as possible
-            states, inputs, iterations = estimator.start[None], self.task.scales.neutral[None], 0
-            self._references = None
+            states, inputs, iterations = estimator.state[None], task.scales.neutral[None], 0
+            self._is_aimed = False
         else:
-            shift = self._phase == self.task.stride
-            self._phase *= not shift
-            self._describe_stages(estimator.start, estimator.offsets, shift)
-            self._plan, iterations = self._replan(shift)
-            applies["not_converged"] = self._ipopt and not self._ipopt.polish(self._plan, self._situation)
-            applies |= self._prospects(self._plan)
-            states, inputs = self._plan.states, self._plan.inputs
-            self._phase += 1
+            self._describe(estimator.belief, phase, shift)
+            plan, iterations = self._replan(shift)
+            self._plan, self._phase = plan, phase + 1
+            applies["bad_observation"] = applies["bad_observation"] or is_unsure
+            applies["not_converged"] = self._ipopt and not self._ipopt.polish(plan, self._situation)
+            applies["diverged"], applies["replanning"] = plan.diverges, not (plan.arrives and plan.keeps_limits)
+            has_failed = self._planner.is_exhausted and not plan.arrives
+            applies["unreachable"] = has_failed or not self.goal.can_follow(self._steps * self._model.dt)
+            states, inputs = plan.states, plan.inputs
         self._steps += 1
         inputs = self.actuators.commands_for(inputs)
-        action = self._model.signals.action(inputs[0], self.bounds)
-        estimator.last_input = self._model.signals.inputs_of(action)
-        planned = states[:, : self.task.states].copy(), inputs
+        action = self._signals.action(inputs[0], self.bounds)
+        estimator.last_input = self._signals.inputs_of(action)
+        planned = states[:, : task.states].copy(), inputs
         self.last = Step(status_of(applies), *planned, perf_counter() - began, iterations)
         return action
 
     def first_plan(self, state: Array) -> Plan:
-        """The plan that a first call would make from `state`. This resets the controller."""
+        """The plan that a first call would make from `state`, under the usual disturbances. This resets the policy."""
         self.reset()
-        self._describe_stages(state, np.zeros(len(state)), shift=False)
+        belief = np.zeros(self.estimator.layout.size)
+        belief[self.estimator.layout.spans["state"]] = state
+        self.goal.forecast[:] = [self.task.model.parameters[name] for name in self.task.disturbances]
+        self._describe(belief, 0, False)
+        self._is_aimed = False
         return self._planner.first_plan(self._situation)
 
-    def _describe_stages(self, state: Array, offsets: Array, shift: bool) -> None:
-        """Stages keep their places in time, so the first one shrinks and a converged plan stays converged."""
-        task, goal, data = self.task, self.goal, self._situation.data
-        count = task.states + task.inputs
-        self._situation.start = np.append(state, self.actuators.effect_of(self.estimator.last_input)[task.remembered])
-        if self._references is None or (shift and goal.is_moving):
-            times = (self._steps - self._phase) * self._model.dt + task.seconds * np.arange(len(data))
-            if self._references is None:
-                self._references = goal.references(times)
-                data[:, 0], data[:, 1 + count : 1 + 2 * count] = 1.0, goal.weights
-            else:
-                self._references = np.vstack([self._references[1:], goal.references(times[-1:])])
-        if self._adaptation.tracked:
-            self._follow_parameters(self._references)
-        data[0, 0] = 1 - self._phase / task.stride
-        np.add(self._references, offsets @ goal.rest_by_offset, out=data[:, 1 : 1 + count])
-        data[:, 1 + 2 * count :] = np.append(offsets, goal.parameters)
+    def _update_with(self, entries: Array, disturbances: Target | None, phase: int) -> bool:
+        """Update the estimate and the forecast, and say whether any of the latter was not finite."""
+        task, estimator, dt = self.task, self.estimator, self._model.dt
+        edges = np.maximum(task.stride * np.arange(len(self.goal.course) + 1) - phase, 0)
+        ahead = np.append(0, self._delay + dt * (edges[:-1] + edges[1:] - 1) / 2)  # now, and the middle of each stage
+        table = forecast_of(self._model, estimator.sensors, entries, disturbances, self._steps * dt, ahead)
+        estimator.update(entries, table[0])
+        is_finite = np.abs(table[1:]) < HUGE
+        self.goal.forecast[:] = np.where(is_finite, table[1:], estimator.belief[estimator.layout.spans["disturbances"]])
+        return not is_finite.all()
 
-    def _follow_parameters(self, references: Array) -> None:
-        """The steady states and the LQR depend on them. Each step renews a few, in turn."""
-        goal, stages = self.goal, self._plan.stages if self._plan else 0
-        goal.parameters[:] = self.estimator.parameters
-        if self._steps % RENEWAL_STEPS == 0:
-            goal.regulate()
-            self._situation.lqr = goal.lqr
-        elif self._steps % RENEWAL_STEPS == 1 or not goal.is_moving:
-            goal.settle()
-        if goal.is_moving:
-            rows = (RENEWED_STAGES * self._steps + np.arange(RENEWED_STAGES)) % (stages + 1)
-            references[rows] = goal.references((self._steps - self._phase) * self._model.dt + self.task.seconds * rows)
+    def _describe(self, belief: Array, phase: int, shift: bool) -> None:
+        """Stages keep their places in time, so the first one shrinks and a converged plan stays converged."""
+        task, estimator, now, spans = self.task, self.estimator, self._situation.now, self.solver.now.spans
+        time, believed = (self._steps - phase) * self._model.dt, spans["belief"]
+        now[spans["share"].start], now[spans["time"].start] = 1 - phase / task.stride, time
+        now[believed] = belief[: 3 * task.states]
+        if task.remembered:
+            now[spans["last_input"]] = self.actuators.effect_of(estimator.last_input)
+        if task.parameters:
+            now[spans["parameters"]] = estimator.parameters
+        if self._is_aimed:
+            stages = self._plan.stages if self._plan else 0
+            self.goal.follow(time, shift, estimator.parameters, stages)
         else:
-            references[:] = goal.rest
+            self.goal.begin(time, belief[: task.states], estimator.parameters)
+            self._planner.restart()
+            self._is_aimed = True
 
     def _replan(self, shift: bool) -> tuple[Plan, int]:
         plan, planner, situation = self._plan, self._planner, self._situation
@@ -241,11 +274,6 @@ class MPC:
                 plan = planner.challenge(plan, situation, shift, self._search_budget)
         return plan, iterations
 
-    def _prospects(self, plan: Plan) -> dict[Status, bool]:
-        has_failed = self._planner.is_exhausted and not plan.arrives
-        is_unreachable = has_failed or not self.goal.can_follow(self._steps * self._model.dt)
-        return {"diverged": plan.diverges, "unreachable": is_unreachable, "replanning": not plan.arrives}
-
 
 def _horizons(task: Task, seconds: float | None) -> list[int]:
     if seconds is None:
@@ -260,4 +288,12 @@ def _horizons(task: Task, seconds: float | None) -> list[int]:
 
 def _interface(model: Model) -> tuple[Any, ...]:
     signals = model.signals
-    return model.states, model.inputs, model.angles, signals.sensors.observes, signals.action_values, round(model.dt, 9)
+    return (
+        model.states,
+        model.inputs,
+        model.angles,
+        model.disturbances,
+        signals.sensors.observes,
+        signals.action_values,
+        round(model.dt, 9),
+    )

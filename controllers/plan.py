@@ -1,68 +1,107 @@
 """A plan over a number of stages, and the search for one that arrives."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
+import casadi as ca
 import numpy as np
 
 from eqlctl.arrays import Array, wrap
-from eqlctl.controllers.realtime import LEAST_DAMPING, MOST_DAMPING, Kernels
+from eqlctl.controllers.layout import Layout
+from eqlctl.controllers.realtime import HUGE_COST, LEAST_DAMPING, MOST_DAMPING, Solver
 from eqlctl.model.buffered import Buffered
 
 GUESSES = 8  # for each horizon
 FIRST_ITERATIONS, LATER_ITERATIONS = 150, 50  # spent on one guess before the first action, and after it
 CONVERGED = 1e-4
+PATIENCE = 3  # updates of the multipliers that change nothing, before a limit is taken to be out of reach
 
 
-@dataclass
-class Situation:
-    """What every plan is improved against: the arguments of the same names in `Kernels.iteration`."""
+class Situation(NamedTuple):
+    """What every plan is improved against: the arguments of the same names in `Solver.iteration`."""
 
-    start: Array
-    data: Array
-    lqr: Array
+    now: Array
+    aim: Array
+    course: Array
 
 
 class Plan:
     """Attributes:
-    states: (stages + 1, plan states). inputs: (stages, inputs).
+    vector: as `Solver.plan` lays it out.
+    cost, saved, arrives, keeps_limits, diverges, is_early: the last iteration's `FLAGS`.
     """
 
-    def __init__(self, kernels: Kernels, stages: int) -> None:
-        self.stages, self._solver = stages, Buffered(kernels.iteration(stages))
-        self.states, self.inputs, self._damping, self._start, self._shift, self._data, self._lqr = self._solver.inputs
+    def __init__(self, layout: Layout, iteration: ca.Function) -> None:
+        self.stages, self.layout, self.solver = layout.shapes["inputs"][1], layout, Buffered(iteration)
         self.begin(self.states, self.inputs)
 
+    @property
+    def vector(self) -> Array:
+        return self.solver.inputs[0][0]
+
+    @property
+    def states(self) -> Array:
+        """(stages + 1, plan states)"""
+        return self.layout.view(self.vector, "states")
+
+    @property
+    def inputs(self) -> Array:
+        """(stages, inputs)"""
+        return self.layout.view(self.vector, "inputs")
+
     def begin(self, states: Array, inputs: Array, damping: float = LEAST_DAMPING) -> None:
-        self.states[:], self.inputs[:], self._damping[:] = states, inputs, damping
-        self.cost, self.saved, self.iterations = np.inf, np.inf, 0
-        self.arrives = self.diverges = self.is_early = self.is_settled = False
+        self.vector[:] = 0
+        self.vector[self.layout.spans["damping"]] = damping
+        self.replace(states, inputs)
+        self.cost, self.saved, self.iterations, self._quiet = np.inf, np.inf, 0, 0
+        self.arrives = self.keeps_limits = self.diverges = self.is_early = self.is_settled = False
+
+    def replace(self, states: Array, inputs: Array) -> None:
+        for name, values in (("states", states), ("inputs", inputs)):
+            for each in (self.layout.view(self.vector, prefix + name) for prefix in ("", "draft_")):
+                each[:] = values[: len(each)]
+
+    def continue_from(self, other: "Plan") -> None:
+        """With the first stages of a plan that has at least as many."""
+        self.begin(other.states, other.inputs)
+        for name in ("laws", "multipliers"):
+            own = self.layout.view(self.vector, name)
+            own[:] = other.layout.view(other.vector, name)[: len(own)]
 
     def improve(self, situation: Situation, shift: bool = False) -> None:
-        self._start[0], self._shift[0, 0], self._lqr[0] = situation.start, shift, situation.lqr
-        self._data[:] = situation.data[: self.stages + 1]
-        self._solver.run()
-        damping = self._damping[0, 0]
-        self.states[:], self.inputs[:], self._damping[:], summary = self._solver.outputs
-        self.cost, self.saved, arrives, diverges, early = summary[0].tolist()
-        self.arrives, self.diverges = arrives > 0, diverges > 0 or not self.cost < 1e300
-        self.is_early = early > 0
+        solver, spans = self.solver, self.layout.spans
+        plan, now, aim, course = solver.inputs
+        now[0], aim[0], course[:] = situation.now, situation.aim, situation.course[: self.stages + 1]
+        now[0, 0], before = shift, plan[0, spans["damping"].start]
+        solver.run()
+        plan[:] = solver.outputs[0]
+        damping, self.cost, self.saved, *flags = plan[0, spans["damping"].start :].tolist()
+        self.arrives, self.keeps_limits, diverges, self.is_early = map(bool, flags)
+        self.diverges = diverges or self.cost >= HUGE_COST
         # A step that saves nothing shows convergence only if it was a full one and hardly damped.
-        is_free = self._damping[0, 0] <= min(damping, 1.0)
-        self.is_settled = self.saved < CONVERGED and (is_free or damping >= MOST_DAMPING)
+        is_free = damping <= min(before, 1.0)
+        self._quiet = (self._quiet + 1) * (self.saved < CONVERGED and (is_free or before >= MOST_DAMPING))
+        self.is_settled = self._quiet >= (1 if self.keeps_limits else PATIENCE)
         self.iterations += 1
 
 
 class Planner:
     """Tries guesses over longer and longer horizons, all at once or a few iterations at a time."""
 
-    def __init__(self, kernels: Kernels, horizons: Sequence[int]) -> None:
-        self._kernels, self._task, self.horizons = kernels, kernels.task, horizons
+    def __init__(self, solver: Solver, horizons: Sequence[int]) -> None:
+        self._task, self.horizons = solver.task, horizons
         self._hasty = max(1, 2 * horizons[0] // 3)
         lengths = self._hasty, *horizons
-        self._plans = {stages: (Plan(kernels, stages), Plan(kernels, stages)) for stages in lengths}
-        self._rollouts = {stages: Buffered(kernels.task.advance.mapaccum(stages)) for stages in lengths}
+        self._plans = {}
+        for stages in lengths:
+            built = solver.plan(stages), solver.iteration(stages)
+            self._plans[stages] = Plan(*built), Plan(*built)
+        self._rollouts = {stages: Buffered(_rollout(solver, stages)) for stages in lengths}
         self.restart()
+
+    @property
+    def buffers(self) -> list[Buffered]:
+        return [plan.solver for pair in self._plans.values() for plan in pair]
 
     def restart(self) -> None:
         self._queue: list[tuple[int, Array | None]] = []
@@ -77,7 +116,7 @@ class Planner:
     def adopted(self, plan: Plan) -> Plan:
         """A copy of another planner's plan, over the same stages."""
         own = self._spare(plan.stages, None)
-        own.begin(plan.states, plan.inputs)
+        own.continue_from(plan)
         return own
 
     def first_plan(self, situation: Situation) -> Plan:
@@ -112,7 +151,7 @@ class Planner:
         if not (shift and plan.is_early and plan.stages > self.horizons[0]):
             return plan
         shorter = self._spare(self.horizons[self.horizons.index(plan.stages) - 1], plan)
-        shorter.begin(plan.states[: shorter.stages + 1], plan.inputs[: shorter.stages])
+        shorter.continue_from(plan)
         shorter.improve(situation)
         return shorter if shorter.arrives else plan
 
@@ -135,16 +174,18 @@ class Planner:
 
     def _begin(self, stages: int, inputs: Array | None, situation: Situation, beside: Plan | None) -> Plan:
         task, plan = self._task, self._spare(stages, beside)
-        states = np.tile(situation.start, (stages + 1, 1))
+        course = situation.course[: stages + 1]
+        (start,), later, references = self._rollouts[stages](0 if inputs is None else inputs, *situation[:2], course)
+        states = np.tile(start, (stages + 1, 1))
         if inputs is None:
             # A plan that sits on the reference makes the first run that of the LQR.
-            wanted, inputs = np.split(situation.data[: stages + 1, 1 : 1 + task.states + task.inputs], [task.states], 1)
-            gaps = wanted - situation.start[: task.states]
-            states[:, : task.states] += np.where(task.is_angle[: task.states], wrap(gaps), gaps)
-            plan.begin(states, inputs[:-1])
+            gaps = (references - references[0])[:, : task.states]
+            first = references[0, : task.states] - start[: task.states]
+            is_periodic = task.quantities.is_periodic[: task.states]
+            states[:, : task.states] += np.where(is_periodic, wrap(first) + np.unwrap(gaps, axis=0), first + gaps)
+            plan.begin(states, references[:-1, task.states : task.states + task.inputs])
             return plan
-        (later,) = self._rollouts[stages](situation.start, inputs, situation.data[:stages])
-        if (np.abs(later - situation.start) < 100 * task.sizes[: task.size]).all():
+        if (np.abs(later - start) < 100 * task.sizes[: task.size]).all():
             states[1:] = later
         plan.begin(states, inputs, damping=1.0)
         return plan
@@ -169,3 +210,11 @@ class Planner:
             self.is_exhausted |= self._rounds >= len(self.horizons)
             self._rounds += 1
         return self._queue.pop(0)
+
+
+def _rollout(solver: Solver, stages: int) -> ca.Function:
+    """(inputs, now, aim, course) → the first state, the later ones under these inputs, and the references."""
+    task, situation, inputs = solver.task, solver.situation(stages), ca.MX.sym("inputs", solver.task.inputs, stages)
+    start, data = solver.stages(situation)
+    later = task.advance.mapaccum(stages)(start, inputs, data[:, :-1])
+    return ca.Function("rollout", [inputs, *situation], [start, later, data[task.stage.spans["reference"], :]])

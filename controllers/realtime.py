@@ -1,141 +1,215 @@
-"""The real-time solver: one damped Gauss–Newton iteration, as one CasADi function with no branches.
+"""The real-time solver: one damped Gauss–Newton iteration, as one CasADi function whose work is bounded.
 
-A Riccati sweep along the old plan, with its defects and the input bounds, gives a step and feedback gains.
-The model is then run from the present state under that feedback for a few step lengths, and the cheapest run
-is the new plan. So a plan is always one that the model can follow, and the work is the same at every call.
+A Riccati sweep along the old plan, within the input bounds, gives a step and feedback gains. The model is then run
+from the present state under that feedback, so a plan is always one that the model can follow. While the plan that is
+being improved breaks a limit, the last one that did not is followed.
 """
 
-from functools import cached_property
+from types import SimpleNamespace
+from typing import Any, NamedTuple
 
 import casadi as ca
 import numpy as np
 
-from eqlctl.controllers.algebra import box_minimum, clamp, solve_definite, symmetric
+from eqlctl.controllers import limits, sweeps
+from eqlctl.controllers.algebra import clamp, repeated
+from eqlctl.controllers.layout import Layout
 from eqlctl.controllers.scales import FAR
 from eqlctl.controllers.task import Task
-from eqlctl.model.buffered import dense_function
 
-STEP_LENGTHS = (1.0, 0.3, 0.0)
+SHORT_STEP = 0.3
+SMALL_SAVING = 1e-3  # of the cost: a step that promises less is taken without a search for its length
 LEAST_DAMPING, MOST_DAMPING = 1e-3, 1e5
-ARRIVED = 0.35  # sizes from the reference within which a plan must end
-ON_LIMIT = 2.5  # margins; a plan that goes deeper has broken a limit
+SETTLED = 0.05  # of the cost: multipliers are updated only after an iteration that saves less
+URGENCY, CLEARLY = 0.9, 0.5  # the weight of a breach for each stage that it is away, and the share that is less
+HUGE_COST = 1e30
+FLAGS = ("cost", "saved", "arrives", "keeps_limits", "diverges", "is_early")
 
 
-class Kernels:
-    """The functions of one stage, from which an iteration over any number of stages is assembled."""
+class Run(NamedTuple):
+    """The model's path under a law. All but `cost` have a column for each stage; the rest are as in `limits.penalty`."""
 
-    def __init__(self, task: Task) -> None:
-        self.task = task
-        self._iterations: dict[int, ca.Function] = {}
+    later: Any
+    inputs: Any
+    cost: Any
+    pressures: Any
+    excesses: Any
+
+
+class Solver:
+    """Attributes:
+    now: the layout of what changes at each step. With `shift` at 1 a plan first drops its first stage, and `share`
+        is what is left of the one that is then first. `time` is when that began. `belief` is the estimator's state,
+        offset and deviation.
+    course: the layout of a column for each stage and one for the end. `reference` holds under the disturbances that it
+        was `settled_at`.
+    """
+
+    def __init__(self, task: Task, aim: Layout) -> None:
+        self.task, self.aim, measured = task, aim, len(task.disturbances)
+        self.now = Layout(
+            shift=1, share=1, time=1, belief=(task.states, 3), last_input=task.inputs, parameters=len(task.parameters)
+        )
+        self.course = Layout(reference=len(task.quantities.names), settled_at=measured, disturbances=measured)
+        self._backward, self._forward = sweeps.backward(task), sweeps.forward(task)
+        self._ending, self._reach = sweeps.ending(task), sweeps.reach(task)
+
+    def plan(self, stages: int) -> Layout:
+        """What is kept between iterations. Without limits the draft is the plan."""
+        task, spare = self.task, stages * bool(self.task.limits)
+        return Layout(
+            states=(task.size, stages + 1),
+            inputs=(task.inputs, stages),
+            laws=(task.inputs * (task.size + 1), spare),
+            draft_states=(task.size, spare + bool(spare)),
+            draft_inputs=(task.inputs, spare),
+            multipliers=(task.limits, stages + 1),
+            damping=1,
+            flags=len(FLAGS),
+        )
+
+    def situation(self, stages: int) -> list[ca.MX]:
+        """New symbols for now, the aim and the course."""
+        course = ca.MX.sym("course", self.course.size, stages + 1)
+        return [ca.MX.sym("now", self.now.size), ca.MX.sym("aim", self.aim.size), course]
+
+    def stages(self, situation: list[ca.MX], multipliers: Any = None) -> tuple[ca.MX, ca.MX]:
+        """The plan's first state, and the data of each stage and of the end."""
+        task, now, aim, count = (
+            self.task,
+            self.now.split(situation[0]),
+            self.aim.split(situation[1]),
+            situation[2].size2(),
+        )
+        now.state, now.offset, now.deviation = ca.horzsplit(now.belief)
+        course = SimpleNamespace(**{name: situation[2][span, :] for name, span in self.course.spans.items()})
+        reference = course.reference + ca.repmat(aim.by_offset @ now.offset, 1, count)
+        if task.disturbances:
+            reference += aim.by_disturbance @ (course.disturbances - course.settled_at)
+        share = ca.horzcat(now.share, ca.DM.ones(1, count - 1))
+        data = task.stage.table(
+            count,
+            share=share,
+            time=now.time + task.seconds * (np.arange(1.0, count + 1)[None] - share),
+            reference=reference,
+            weights=aim.weights,
+            offset=now.offset,
+            values=ca.vertcat(repeated(now.parameters, count), course.disturbances),
+            deviation=now.deviation,
+            stiffness=aim.stiffness,
+            multipliers=ca.DM.zeros(task.limits) if multipliers is None else multipliers,
+        )
+        return ca.vertcat(task.quantities.lifted(now.state), now.last_input[task.remembered, 0]), data
 
     def iteration(self, stages: int) -> ca.Function:
-        """(states, inputs, damping, start, shift, data, lqr) → (states, inputs, damping, summary).
+        """(plan, now, aim, course) → the next plan."""
+        task, layout, situation = self.task, self.plan(stages), self.situation(stages)
+        memory, aim, shift = ca.MX.sym("plan", layout.size), self.aim.split(situation[1]), situation[0][0]
+        old = layout.split(memory)
+        multipliers = _shifted(old.multipliers, shift)
+        start, data = self.stages(situation, multipliers)
+        draft = (old.draft_states, old.draft_inputs) if task.limits else (old.states, old.inputs)
+        states, inputs = self._continued(*draft, start, shift, data)
 
-        With `shift` at 1 the plan first drops its first stage. `data` has a column for each stage and one for
-        the end. `summary` is the cost, the share of it that this iteration saved, and `_verdict`'s flags.
-        """
-        if stages not in self._iterations:
-            self._iterations[stages] = self._assemble(stages)
-        return self._iterations[stages]
+        laws, promise = self._laws(states, inputs, data, aim, old.damping)
+        run = self._runner(stages)
+        guide = [start, states[:, :-1], inputs, data, laws, aim.value, aim.gain]
+        full = Run(*run(*guide, 1))
+        promise /= ca.fabs(full.cost) + 1
+        *best, saved, factor = _line_search(run)(ca.logic_not(promise < SMALL_SAVING), *guide, *full, promise)
+        best = followed = Run(*best)
+        new = SimpleNamespace(
+            laws=ca.MX(0, 1), draft_states=ca.MX(0, 1), draft_inputs=ca.MX(0, 1), multipliers=multipliers
+        )
+        if task.limits:
+            new.draft_states, new.draft_inputs = ca.horzcat(start, best.later), best.inputs
+            moved = limits.updated(multipliers[:, :-1], (saved < SETTLED) * best.pressures)
+            new.multipliers = ca.horzcat(moved, moved[:, -1])
+            states, inputs = self._continued(old.states, old.inputs, start, shift, data)
+            older = [start, states[:, :-1], inputs, data, _shifted(old.laws, shift), aim.value, aim.gain]
+            *safer, new.laws = _fallback(run)(ca.mmax(best.excesses) > limits.TOLERANCE, *older, *best, laws)
+            followed = Run(*safer)
+        new.states, new.inputs = ca.horzcat(start, followed.later), followed.inputs
+        flags = ca.vertcat(followed.cost, saved, self._verdict(new.states, followed.excesses, data, aim))
+        damping = clamp(old.damping * factor, LEAST_DAMPING, MOST_DAMPING)
+        return ca.Function(
+            f"iteration_{stages}", [memory, *situation], [layout.join(new, damping=damping, flags=flags)]
+        )
 
-    def _assemble(self, stages: int) -> ca.Function:
+    def _continued(self, states: ca.MX, inputs: ca.MX, start: ca.MX, shift: ca.MX, data: ca.MX) -> tuple[ca.MX, ca.MX]:
+        """An old plan from the present state on, in the same turn of each angle."""
         task = self.task
-        given = [
-            ca.MX.sym("states", task.size, stages + 1),
-            ca.MX.sym("inputs", task.inputs, stages),
-            ca.MX.sym("damping"),
-            ca.MX.sym("start", task.size),
-            ca.MX.sym("shift"),
-            ca.MX.sym("data", task.symbols[2].numel(), stages + 1),
-            ca.MX.sym("lqr", task.size * (task.size + task.inputs)),
-        ]
-        states, inputs, damping, start, shift, data, lqr = given
-        states, inputs = (shift * ca.horzcat(old[:, 1:], old[:, -1]) + (1 - shift) * old for old in (states, inputs))
-        is_angle = ca.DM([*task.is_angle[: task.states].astype(float), *[0.0] * len(task.remembered)])
+        beyond = task.advance(states[:, -1], inputs[:, -1], data[:, -2])
+        states = _shifted(states, shift, ca.if_else(ca.fabs(beyond) < HUGE_COST, beyond, states[:, -1]))
+        is_angle = ca.DM(np.append(task.model.signals.is_angle, np.zeros(len(task.remembered))))
         turns = is_angle * 2 * np.pi * ca.floor((start - states[:, 0]) / (2 * np.pi) + 0.5)
-        states = ca.horzcat(start, states[:, 1:] + ca.repmat(turns, 1, stages))
-        plan = ca.vertcat(states[:, :-1], inputs, data[:, :-1])
+        return ca.horzcat(start, states[:, 1:] + ca.repmat(turns, 1, inputs.size2())), _shifted(inputs, shift)
 
-        end = self._ending(states[:, -1], data[:, -1], lqr)[1]
-        laws = self._backward.mapaccum(stages)(end, ca.vertcat(plan, states[:, 1:])[:, ::-1], damping)[1][:, ::-1]
-        runs = []
-        for length in STEP_LENGTHS:
-            later, used, costs = self._forward.mapaccum(stages)(start, plan, laws, length)
-            total = ca.sum2(costs) + self._ending(later[:, -1], data[:, -1], lqr)[0]
-            runs.append((ca.fmin(total, 1e300), ca.vertcat(later, used)))
-        cost, best = runs[0]
-        for total, run in runs[1:]:
-            cost, best = ca.fmin(cost, total), (total < cost) * run + (total >= cost) * best
-        full, short, still = (total for total, _ in runs)
-        slack = 1e-6 * (ca.fabs(cost) + 1e-3)
-        damping *= ca.if_else(full <= cost + slack, 0.25, ca.if_else(short <= cost + slack, 1.5, 10))
-        states, inputs = ca.horzcat(start, best[: task.size, :]), best[task.size :, :]
-        summary = ca.vertcat(cost, (still - cost) / (ca.fabs(cost) + 1), self._verdict(states, data, lqr))
-        results = [states, inputs, clamp(damping, LEAST_DAMPING, MOST_DAMPING), summary]
-        return ca.Function("iteration", given, [ca.densify(result) for result in results])
+    def _laws(self, states: ca.MX, inputs: ca.MX, data: ca.MX, aim: Any, damping: ca.MX) -> tuple[ca.MX, ca.MX]:
+        """Each stage's law, and the cost that their steps are expected to save."""
+        task, stages = self.task, inputs.size2()
+        # A plan is a run of the model, so only its first stage has a defect, unless the model has changed since.
+        changed = stages if task.parameters or task.disturbances else 1
+        after = task.advance.map(changed)(states[:, :changed], inputs[:, :changed], data[:, :changed])
+        each = states[:, :-1], inputs, data[:, :-1], ca.horzcat(after, states[:, changed + 1 :]), states[:, 1:]
+        end = self._ending(states[:, -1], data[:, -1], aim.value, aim.gain)[1]
+        values, laws = self._backward.mapaccum(stages)(end, *(table[:, ::-1] for table in each), damping)
+        return laws[:, ::-1], values[-1, -1]
 
-    def _verdict(self, states: ca.MX, data: ca.MX, lqr: ca.MX) -> ca.MX:
-        """Whether the plan arrives, diverges, and has arrived by half-way.
+    def _runner(self, stages: int) -> ca.Function:
+        """(start, an old plan's states and inputs, data, laws, the LQR's value and gain, step length) → `Run`."""
+        task, run = self.task, self._forward.mapaccum(stages)
+        start, states, inputs, _, laws, _ = run.mx_in()
+        data, length = ca.MX.sym("data", task.stage.size, stages + 1), ca.MX.sym("length")
+        lqr = self._ending.mx_in()[2:]
+        found = Run(*run(start, states, inputs, data[:, :-1], laws, length))
+        cost = ca.fmin(ca.sum2(found.cost) + self._ending(found.later[:, -1], data[:, -1], *lqr)[0], HUGE_COST)
+        return ca.Function("run", [start, states, inputs, data, laws, *lqr, length], found._replace(cost=cost))
 
-        It arrives if it keeps to the limits and ends near the reference, where the LQR needs no more input
-        than there is. A limit that is broken already is excused for the first quarter of the plan.
+    def _verdict(self, states: ca.MX, excesses: ca.MX, data: ca.MX, aim: Any) -> ca.MX:
+        """Whether the plan arrives, keeps the limits, diverges, and has arrived by half-way.
+
+        To arrive it must keep the limits too, but one that is broken already is excused for a quarter of the plan.
         """
-        depths, reaches = self._depth.map(states.size2())(states, data)
-        excused, half = states.size2() // 4, states.size2() // 2
-        keeps_limits = (ca.mmax(depths[excused:]) < ON_LIMIT) * ca.fmax(ca.mmax(depths) < ON_LIMIT, depths[0] > 1)
-        arrives = keeps_limits * self._ending(states[:, -1], data[:, -1], lqr)[2]
-        return ca.vertcat(arrives, ca.mmax(reaches) > FAR / 2, ca.mmax(reaches[half:]) < ARRIVED / 2)
+        task, stages = self.task, excesses.size2()
+        keeps_limits = ca.mmax(excesses) <= limits.TOLERANCE
+        is_outside = ca.mmax(ca.vertcat(0, task.quantities.excess_at(states[: task.states, 0]))) > 0
+        returns = is_outside * (ca.mmax(excesses[stages // 4 :]) <= limits.TOLERANCE)
+        arrives = ca.logic_or(keeps_limits, returns) * self._ending(states[:, -1], data[:, -1], aim.value, aim.gain)[2]
+        late = np.linspace(stages // 2, stages, 4).astype(int).tolist()
+        farthest = ca.mmax(self._reach.map(len(late))(states[:, late], data[:, late]))
+        return ca.vertcat(arrives, keeps_limits, farthest > FAR / 2, farthest < sweeps.ARRIVED / 2)
 
-    @cached_property
-    def _depth(self) -> ca.Function:
-        task, (z, _, data) = self.task, self.task.symbols
-        reference = task.unpack(data)[1]
-        weighted = ca.vertcat(task.unpack(data)[2][: task.states] > 0, ca.DM.zeros(len(task.remembered)))
-        reach = ca.norm_inf(weighted * task.miss(z, reference) / task.sizes[: task.size])
-        return dense_function("depth", [z, data], [ca.mmax(task.overshoots(z, reference)), reach])
 
-    @cached_property
-    def _ending(self) -> ca.Function:
-        """(state, data, lqr) → the final cost, its Hessian and gradient side by side, whether it has arrived."""
-        task, (z, _, data) = self.task, self.task.symbols
-        size, lqr = task.size, ca.SX.sym("lqr", task.size * (task.size + task.inputs))
-        value, gain = ca.reshape(lqr[: size**2], size, size), ca.reshape(lqr[size**2 :], task.inputs, size)
-        reference = task.unpack(data)[1]
-        cost, hessian = task.final_cost(z, reference, value)
-        holding = reference[task.states :] + gain @ task.miss(z, reference)
-        spare = ca.mmin(ca.fmin(holding - task.low, task.high - holding) / task.sizes[size:])
-        arrived = (self._depth(z, data)[1] < ARRIVED) * (spare > -0.1)
-        return dense_function("ending", [z, data, lqr], [cost, ca.horzcat(hessian, ca.gradient(cost, z)), arrived])
+def _shifted(table: ca.MX, shift: ca.MX, last: ca.MX | None = None) -> ca.MX:
+    return ca.if_else(shift, ca.horzcat(table[:, 1:], table[:, -1] if last is None else last), table)
 
-    @cached_property
-    def _backward(self) -> ca.Function:
-        """(value, stage and next state, damping) → the value a stage earlier, and the stage's [gain, step]."""
-        task, (z, u, data) = self.task, self.task.symbols
-        size, following, damping = task.size, ca.SX.sym("following", task.size), ca.SX.sym("damping")
-        value = ca.SX.sym("value", size, size + 1)
-        curvature = symmetric(value[:, :size])
-        after = task.advance(z, u, data)
-        motion = ca.jacobian(after, ca.vertcat(z, u))
-        gradient, hessian = task.expansion(z, u, data)
-        gradient += motion.T @ (value[:, size] + curvature @ (task.bounded(after, z) - following))
-        hessian = symmetric(hessian + ca.diag(damping / task.sizes**2) + motion.T @ (curvature @ motion))
 
-        by_inputs, mixed = hessian[size:, size:], hessian[size:, :size]
-        step, free = box_minimum(by_inputs, gradient[size:], task.low - u, task.high - u)
-        mask = ca.diag(free)
-        gain = -solve_definite(mask @ by_inputs @ mask + ca.diag(1 - free), mask @ mixed)
-        earlier = ca.horzcat(symmetric(hessian[:size, :size] + mixed.T @ gain), gradient[:size] + mixed.T @ step)
-        stage = ca.vertcat(z, u, data, following)
-        return dense_function("backward", [value, stage, damping], [earlier, ca.vec(ca.horzcat(gain, step))])
+def _line_search(run: ca.Function) -> ca.Function:
+    """(whether to search, the run's arguments, the full step's `Run`, its promise) → the cheapest `Run`, the share of
+    the cost that it saves, and a factor on the damping."""
+    guide, full, promise = run.mx_in()[:-1], Run(*run.mx_out()), ca.MX.sym("promise")
+    short, still = (Run(*run(*guide, length)) for length in (SHORT_STEP, 0))
+    best = full
+    for other in (short, still):
+        best = Run(*(ca.if_else(other.cost < best.cost, *pair) for pair in zip(other, best)))
+    good = best.cost + 1e-6 * (ca.fabs(best.cost) + 1e-3)
+    factor = ca.if_else(full.cost <= good, 0.25, ca.if_else(short.cost <= good, 1.5, 10))
+    searched = [*best, (still.cost - best.cost) / (ca.fabs(best.cost) + 1), factor]
+    return _either("line_search", [*guide, *full, promise], searched, [*full, promise, ca.MX(0.25)])
 
-    @cached_property
-    def _forward(self) -> ca.Function:
-        """(state, stage of the old plan, its law, step length) → the next state, the input, the cost."""
-        task, (z, u, data) = self.task, self.task.symbols
-        state, length = ca.SX.sym("state", task.size), ca.SX.sym("length")
-        law = ca.SX.sym("law", task.inputs * (task.size + 1))
-        change = ca.reshape(law, task.inputs, task.size + 1) @ ca.vertcat(state - z, length)
-        chosen = clamp(u + ca.if_else(ca.fabs(change) < np.inf, change, 0), task.low, task.high)
-        after = task.bounded(task.advance(state, chosen, data), state)
-        outputs = [after, chosen, task.stage_cost(state, chosen, data)]
-        return dense_function("forward", [state, ca.vertcat(z, u, data), law, length], outputs)
+
+def _fallback(run: ca.Function) -> ca.Function:
+    """(whether the draft breaks a limit, the run's arguments for the old plan, the draft's `Run` and laws) → the
+    `Run` and laws of the old plan if that breaks the limits clearly less or later, and else the draft's."""
+    older, draft = run.mx_in()[:-1], Run(*run.mx_out())
+    old, laws = Run(*run(*older, 0)), ca.MX.sym("laws", older[4].sparsity())
+    urgency = ca.DM(URGENCY ** np.arange(old.excesses.numel()))
+    before, after = (ca.fmax(each.excesses - limits.TOLERANCE, 0) @ urgency for each in (old, draft))
+    chosen = [ca.if_else(before < CLEARLY * after, *pair) for pair in zip([*old, older[4]], [*draft, laws])]
+    return _either("fallback", [*older, *draft, laws], chosen, [*draft, laws])
+
+
+def _either(name: str, given: list[ca.MX], if_true: list[ca.MX], if_false: list[ca.MX]) -> ca.Function:
+    """Only the branch that is taken is computed."""
+    return ca.Function.if_else(name, ca.Function("yes", given, if_true), ca.Function("no", given, if_false))

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 
 from eqlctl.arrays import Array
+from eqlctl.controllers.courses import Target
+from eqlctl.controllers.disturbances import commanded, forecast_of
 from eqlctl.controllers.episode import Step, status_of
 from eqlctl.controllers.estimator import Estimator
 from eqlctl.controllers.scales import scales_of
@@ -37,11 +39,14 @@ class RandomShooting:
         require_positive(horizon=horizon)
         require_whole(1, sequences=sequences, hold=hold)
         require_trusted(model)
-        self._scales = scales_of(model, {}, {})
-        self._estimator = Estimator(model, self._scales, model.signals.sensors, max(0.0, model.delay))
+        plain, sensors = commanded(model), model.signals.sensors
+        self._scales, self._signals = scales_of(plain, {}, {}), plain.signals
+        self._estimator = Estimator(
+            plain, self._scales, sensors, max(0.0, model.delay), disturbances=model.disturbances
+        )
         self._model, self._cost, self._hold, self._seed = model, cost, hold, seed
-        self._shape = (max(1, round(horizon / model.dt / hold)), sequences, len(model.inputs))
-        self._low, self._high = np.transpose(model.signals.input_bounds)
+        self._shape = (max(1, round(horizon / model.dt / hold)), sequences, len(plain.inputs))
+        self._low, self._high = np.transpose(plain.signals.input_bounds)
         self.reset()
 
     @property
@@ -51,17 +56,23 @@ class RandomShooting:
     def reset(self) -> None:
         self._estimator.reset()
         self._rng = np.random.default_rng(self._seed)
+        self._steps = 0
         self.last: Step | None = None
 
-    def __call__(self, observation: Any) -> Any:
-        began, signals = perf_counter(), self.model.signals
-        self._estimator.update(observation)
+    def __call__(self, observation: Any, disturbances: Target | None = None) -> Any:
+        """Disturbances are given as to `MPC`, but are taken to stay as they are now."""
+        began, signals, estimator, model = perf_counter(), self._signals, self._estimator, self.model
+        entries, time, self._steps = estimator.entries_of(observation), self._steps * model.dt, self._steps + 1
+        estimator.update(entries, forecast_of(model, estimator.sensors, entries, disturbances, time, np.zeros(1))[0])
+        acting, is_disturbance = np.zeros((self._shape[1], len(model.inputs))), model.signals.is_disturbance
+        acting[:, is_disturbance] = estimator.belief[estimator.layout.spans["disturbances"]]
         inputs = self._rng.uniform(self._low, self._high, self._shape)
-        paths, costs = [np.tile(self._estimator.start, (self._shape[1], 1))], np.zeros(self._shape[1])
+        paths, costs = [np.tile(estimator.state, (self._shape[1], 1))], np.zeros(self._shape[1])
         with np.errstate(all="ignore"):
             for held in inputs:
-                paths.append(self.model.step(paths[-1], held, self._hold * self.model.dt))
-                costs += self._cost(dict(zip(signals.variables, [*paths[-1].T, *held.T])))
+                acting[:, ~is_disturbance] = held
+                paths.append(model.step(paths[-1], acting, self._hold * model.dt))
+                costs += self._cost(dict(zip(model.signals.variables, [*paths[-1].T, *acting.T])))
         best = int(np.where(np.isfinite(costs), costs, np.inf).argmin())
         diverges = not np.isfinite(costs[best])
         if diverges or self._estimator.is_blind:

@@ -12,169 +12,162 @@ import casadi as ca
 import numpy as np
 
 from eqlctl.arrays import Array
-from eqlctl.controllers.algebra import clamp, convexified, wrapped
-from eqlctl.controllers.scales import FAR, Scales
-from eqlctl.errors import EqlctlError, listing, require_known
-from eqlctl.model.buffered import dense_function
+from eqlctl.controllers.algebra import convexified, wrapped
+from eqlctl.controllers.layout import Layout
+from eqlctl.controllers.linearisation import Motion, exact_motion, midpoint_motion
+from eqlctl.controllers.outputs import Named, Rule, traced
+from eqlctl.controllers.quantities import Quantities
+from eqlctl.controllers.scales import Scales
+from eqlctl.errors import EqlctlError, require_known
 from eqlctl.model.model import Model
-
-Cost = Callable[[Mapping[str, Any]], Any]
+from eqlctl.model.stepping import Stepping
 
 STAGE_ANGLE = 0.22  # radians of the fastest motion in one stage
-INPUT_WEIGHT = 0.1
 FAR_WEIGHT = 5.0  # the LQR understates the cost of ending far round the circle, where inputs saturate
-LIMIT_MARGIN = 0.03  # of a state's size, or of the room it has: its penalty begins this far inside a limit
-LIMIT_WEIGHT = 3.0  # the cost of a stage that is on the limit itself
-
-
-class _Names(dict[str, Any]):
-    def __missing__(self, name: str) -> Any:
-        raise EqlctlError(f"the cost uses {name!r}, but the model has only {listing(self)}")
 
 
 class Task:
     """Attributes:
     stride: control steps per stage.
+    stage: the layout of a stage's `data`. `share` is the part of a whole stage that is left of it, `offset` is added to
+        each rate, `deviation` is the estimate's error, and `values` are the `parameters` and then the `disturbances`.
     advance: (state, input, data) → the next stage's state.
-    stage_cost: (state, input, data) → cost.
-    expansion: (state, input, data) → the cost's gradient, and its Hessian made convex.
-
-    `data` is a stage's share of a whole stage, then its reference for states and inputs, their weights, an
-    offset on each rate, and the parameters that are no numbers in these functions.
+    running_cost: (state, input, data) → the cost, without that of the limits.
+    cost: the user's, in a form that can be pickled.
     """
 
     def __init__(
         self,
         model: Model,
         scales: Scales,
-        cost: Cost | None,
+        quantities: Quantities,
+        cost: Rule | None,
         rate_weights: Mapping[str, float],
         rest: Array,
         parameters: Sequence[str],
+        disturbances: Sequence[str],
     ) -> None:
         require_known(rate_weights, model.inputs, "input in rate_weights")
-        self.model, self.scales = model, scales
-        self.states, self.inputs = len(model.states), len(model.inputs)
+        self.model, self.scales, self.quantities = model, scales, quantities
+        self.states, self.inputs, self.limits = len(model.states), len(model.inputs), len(quantities.limited)
         self.remembered = [model.inputs.index(name) for name in rate_weights]
         self.size = self.states + len(self.remembered)
         self.low, self.high = scales.low[self.states :], scales.high[self.states :]
-        self.is_angle = np.isin(model.signals.variables, model.angles)
-        self.dynamics, self.parameters = model.casadi_over(parameters), len(parameters)
+        self.parameters, self.disturbances, named = parameters, disturbances, [*parameters, *disturbances]
+        self.dynamics = model.casadi_over(named)
         self.ideal_stride = max(1, round(STAGE_ANGLE / scales.pace / model.dt))
         is_coarse_map = model.stepping.rule != "rk4" and model.stepping.substeps * self.ideal_stride <= 2
         self.stride = 1 if is_coarse_map else self.ideal_stride
         self.seconds = self.stride * model.dt
         stepping = model.stepping if is_coarse_map else scales.stepping(self.seconds)
+        self._implicit = model.casadi_implicit(named) if stepping == Stepping() and not model.bounds else None
         input_sizes = scales.size[self.states :]
         self.sizes = np.concatenate([scales.size[: self.states], input_sizes[self.remembered], input_sizes])
+        count = len(quantities.names)
+        self.stage = Layout(
+            share=1,
+            time=1,
+            reference=count,
+            weights=count,
+            offset=self.states,
+            values=len(named),
+            deviation=self.states,
+            stiffness=1,
+            multipliers=self.limits,
+        )
 
         z, u, data = self.symbols
-        share, reference, weights, offset, values = self.unpack(data)
-        x, point = z[: self.states], ca.vertcat(z[: self.states], u)
-        after = model.casadi_step(
-            lambda state: self.dynamics(state, u, values) + offset, x, share * self.seconds, stepping
-        )
-        self.advance = ca.Function("advance", [z, u, data], [ca.vertcat(after, *(u[i] for i in self.remembered))])
+        stage, x = self.stage.split(data), z[: self.states]
+        after = model.casadi_step(lambda each: self.rate(each, u, data), x, stage.share * self.seconds, stepping)
+        self.advance = ca.Function("advance", [z, u, data], [ca.vertcat(after, u[self.remembered, 0])])
 
-        self.cost: Cost | None = None  # the user's, in a form that can be pickled
+        self.cost: Rule | None = None
         if cost is None:
-            running, self.unit = ca.dot(weights, self._squares(point - reference)), 1.0
+            running, unit = ca.dot(stage.weights, self._squares(quantities.of(x, u) - stage.reference)), 1.0
         else:
-            running, self.unit = self._users_cost(cost, point, rest)
-        change = sum(
-            weight * (u[column] - z[self.states + place]) ** 2
-            for place, (column, weight) in enumerate(zip(self.remembered, rate_weights.values()))
-        )
-        total = share * (running + self.penalty(x, reference)) + change / self.unit
-        self.stage_cost = dense_function("stage_cost", [z, u, data], [total])
-        self.expansion = ca.Function("expansion", [z, u, data], self.expand(total, ca.vertcat(z, u)))
+            running, unit = self._users_cost(cost, x, u, data, rest)
+        changes = ca.dot(ca.DM(list(rate_weights.values())), (u[self.remembered, 0] - z[self.states :, 0]) ** 2)
+        self.running_cost = ca.Function("running_cost", [z, u, data], [stage.share * running + changes / unit])
 
     @property
     def symbols(self) -> tuple[ca.SX, ca.SX, ca.SX]:
         """New symbols for a plan's state, an input and a stage's data."""
-        data = 1 + 2 * (self.states + self.inputs) + self.states + self.parameters
-        return ca.SX.sym("z", self.size), ca.SX.sym("u", self.inputs), ca.SX.sym("data", data)
+        return ca.SX.sym("z", self.size), ca.SX.sym("u", self.inputs), ca.SX.sym("data", self.stage.size)
 
-    def unpack(self, data: ca.SX) -> list[ca.SX]:
-        """share, reference, weights, offset, parameters"""
-        variables = self.states + self.inputs
-        return ca.vertsplit(data, np.cumsum([0, 1, variables, variables, self.states, self.parameters]).tolist())
+    def rate(self, x: ca.SX, u: ca.SX, data: ca.SX) -> ca.SX:
+        stage = self.stage.split(data)
+        # The filter puts no offset on a position.
+        return self.dynamics(x, u, stage.values) + stage.offset * ca.sparsify(ca.DM(1 - self.model.is_position))
 
-    def expand(self, cost: ca.SX, point: ca.SX) -> list[ca.SX]:
-        hessian, gradient = ca.hessian(cost, point)
-        scale = ca.diag(self.sizes[: point.numel()])
-        unscale = ca.diag(1 / self.sizes[: point.numel()])
-        return [gradient, unscale @ convexified(scale @ hessian @ scale) @ unscale]
+    def motion(self, z: ca.SX, u: ca.SX, data: ca.SX, after: ca.SX) -> Motion:
+        """Several substeps, a bound or a simulator's map have no smooth flow to go by, so they are differentiated."""
+        stage, x = self.stage.split(data), z[: self.states]
+        if self._implicit is None:
+            return exact_motion(self.advance(z, u, data)[: self.states], x, u).remembering(self.remembered)
+        travel, seconds = after[: self.states] - x, stage.share * self.seconds
+        middle, rate = x + travel / 2, travel / seconds - stage.offset
+        motion = midpoint_motion(self.model, self._implicit, middle, rate, u, stage.values, seconds)
+        return motion.remembering(self.remembered)
+
+    def expansion(self, z: ca.SX, u: ca.SX, data: ca.SX) -> tuple[ca.SX, ca.SX]:
+        """The running cost's gradient in (z, u), and a convex Hessian: Gauss–Newton's for the weighted distances."""
+        point, stage, cost = ca.vertcat(z, u), self.stage.split(data), self.running_cost(z, u, data)
+        others = ca.substitute(cost, stage.weights, ca.SX.zeros(stage.weights.numel()))
+        hessian = convexified(ca.hessian(others, point)[0], self.sizes)
+        if self.cost is None:
+            slopes = ca.jacobian(self.quantities.of(z[: self.states], u), point)
+            hessian += slopes.T @ ca.diag(2 * stage.share * stage.weights) @ slopes
+        return ca.gradient(cost, point), hessian
+
+    def at_rest(self, reference: Any) -> tuple[Any, Any]:
+        """The plan's state and the input that a reference holds."""
+        inputs = reference[self.states : self.states + self.inputs]
+        return ca.vertcat(reference[: self.states], inputs[self.remembered, 0]), inputs
 
     def miss(self, z: ca.SX, reference: ca.SX, turn: Callable[[ca.SX], ca.SX] = wrapped) -> ca.SX:
-        """A plan's state minus the reference, with `turn` applied to each angle."""
-        gaps = ca.vertsplit(
-            z - ca.vertcat(reference[: self.states], *(reference[self.states + i] for i in self.remembered))
-        )
-        return ca.vertcat(*(turn(gap) if i < self.states and self.is_angle[i] else gap for i, gap in enumerate(gaps)))
+        """A plan's state minus the reference, with `turn` applied to each periodic one."""
+        gaps, is_periodic = ca.vertsplit(z - self.at_rest(reference)[0]), self.quantities.is_periodic
+        return ca.vertcat(*(turn(gap) if i < self.states and is_periodic[i] else gap for i, gap in enumerate(gaps)))
 
     def final_cost(self, z: ca.SX, reference: ca.SX, value: ca.SX) -> tuple[ca.SX, ca.SX]:
         """The LQR cost-to-go, made periodic in the angles, and its Gauss–Newton Hessian."""
         miss = self.miss(z, reference, ca.sin)
         slopes = ca.jacobian(miss, z)
-        cost, hessian = (ca.bilin(value, miss, miss) + self.penalty(z, reference), 2 * slopes.T @ value @ slopes)
-        for angle in np.flatnonzero(self.is_angle).tolist():
+        cost, hessian = ca.bilin(value, miss, miss), 2 * slopes.T @ value @ slopes
+        for angle in np.flatnonzero(self.quantities.is_periodic).tolist():
             gap = z[angle] - reference[angle]
             cost += FAR_WEIGHT * value[angle, angle] * (1 - ca.cos(gap)) ** 2
             hessian[angle, angle] += 2 * FAR_WEIGHT * value[angle, angle] * ca.sin(gap) ** 2
-        return cost, hessian + ca.hessian(self.penalty(z, reference), z)[0]
-
-    def overshoots(self, z: ca.SX, reference: ca.SX) -> ca.SX:
-        """How far each limited state is into its margin: 1 on the limit itself."""
-        scales, depths = self.scales, [ca.SX(0)]
-        for state in range(self.states):
-            value, low, high = z[state], scales.low[state], scales.high[state]
-            if self.is_angle[state] and np.isfinite(high - low):
-                value = reference[state] + wrapped(value - reference[state])
-            for side, limit in ((1, high), (-1, low)):
-                if np.isfinite(limit):
-                    room = abs(limit - scales.middle[state]) or np.inf
-                    margin = LIMIT_MARGIN * min(scales.size[state], room, (high - low) / 2)
-                    begins = clamp(side * reference[state], side * limit - margin, side * limit)
-                    depths.append(ca.fmax(side * value - begins, 0) / margin)
-        return ca.vertcat(*depths)
-
-    def penalty(self, z: ca.SX, reference: ca.SX) -> ca.SX:
-        return LIMIT_WEIGHT * ca.sumsqr(self.overshoots(z, reference))
-
-    def bounded(self, z: ca.SX, anchor: ca.SX) -> ca.SX:
-        """Keeps a runaway prediction finite, and so comparable."""
-        reach = FAR * self.sizes[: self.size]
-        return clamp(z, anchor - reach, anchor + reach)
+        return cost, hessian
 
     def _squares(self, gaps: ca.SX) -> ca.SX:
         """For an angle, a smooth periodic stand-in for the square that equals it near 0 and at ±π."""
         squares = []
-        for gap, is_angle in zip(ca.vertsplit(gaps), self.is_angle):
-            chord = 2 - 2 * ca.cos(gap)
-            squares.append(chord + (np.pi**2 - 4) / 16 * chord**2 if is_angle else gap**2)
+        for gap, is_periodic in zip(ca.vertsplit(gaps), self.quantities.is_periodic):
+            versine = 1 - ca.cos(gap)
+            squares.append(versine * (2 + (np.pi**2 - 4) / 4 * versine) if is_periodic else gap**2)
         return ca.vertcat(*squares)
 
-    def _users_cost(self, cost: Cost, point: ca.SX, rest: Array) -> tuple[ca.SX, float]:
-        """The user's cost, zero at the target and divided by a unit that makes it as large as the default."""
-        symbol = ca.SX.sym("v", point.numel())
-        try:
-            expression = ca.SX(cost(_Names(zip(self.model.signals.variables, ca.vertsplit(symbol)))))
-        except (RuntimeError, NotImplementedError, TypeError) as error:
-            raise EqlctlError(
-                f"the cost must be built with casadi's functions, without `if` or `max`: {error}"
-            ) from error
-        if not expression.is_scalar():
-            raise EqlctlError(f"the cost must be one number, not shape {expression.shape}")
-        function = ca.Function("cost", [symbol], [expression])
+    def _users_cost(self, cost: Rule, x: ca.SX, u: ca.SX, data: ca.SX, rest: Array) -> tuple[ca.SX, float]:
+        """The user's cost, zero at the first target and divided by a unit that makes it as large as the default."""
+        names, quantities, stage = self.quantities.names, self.quantities, self.stage.split(data)
+        symbols = ca.SX.sym("v", len(names) + len(self.disturbances)), ca.SX.sym("t"), ca.SX.sym("target", len(names))
+        given = Named("the cost", [*names, *self.disturbances], symbols[0])
+        given.time, given.target = symbols[1], Named("the cost's target", names, symbols[2])
+        function = ca.Function("cost", symbols, [traced(cost, given, "the cost")])
         self.cost = partial(_by_name, function)
+
+        usual = ca.DM([self.model.parameters[name] for name in self.disturbances])
+        at_first = ca.Function("first", [x, u], [ca.vertcat(quantities.of(x, u), usual)])
         around = rest + self.scales.size * np.random.default_rng(0).uniform(-1, 1, (64, len(rest)))
-        base = float(function(rest))
-        unit = float(np.nanmean(np.abs(np.append(function(around.T).full() - base, 0))))
+        points = at_first(*np.split(np.vstack([rest, around]).T, [self.states]))
+        base, *others = function(points, 0, points[: len(names), 0]).full().ravel()
+        unit = float(np.nanmean(np.abs(np.append(np.subtract(others, base), 0))))
         if not (np.isfinite(base) and 0 < unit < np.inf):
             raise EqlctlError("the cost is constant or not finite near the target; use casadi.sin, not math.sin")
-        return (function(point) - base) / unit, unit
+        values = ca.vertcat(quantities.of(x, u), stage.values[len(self.parameters) :, 0])
+        return (function(values, stage.time, stage.reference) - base) / unit, unit
 
 
-def _by_name(function: ca.Function, variables: Mapping[str, Any]) -> Any:
-    return function(ca.vertcat(*variables.values()))
+def _by_name(function: ca.Function, given: Named) -> Any:
+    return function(ca.vertcat(*given.values()), given.time, ca.vertcat(*given.target.values()))

@@ -121,7 +121,7 @@ def mismatch(
 
     enough = max(LEAST_STEPS, LASTING / turn)
     evidence = clamp(memory.recall("evidence") + ca.if_else(disagrees, 1, -FORGIVENESS) / enough, 0, 1)
-    is_mismatch = ca.logic_or(evidence > 1 - 1e-9, memory.recall("is_mismatch") * (evidence > 0))
+    is_mismatch = ca.logic_or(evidence > 1 - 1e-5, memory.recall("is_mismatch") * (evidence > 0))
     memory.keep(moved=moved, load=load)
     memory.keep(motion=motion, variance=variance, missed=missed, evidence=evidence, is_mismatch=is_mismatch)
     return is_mismatch

@@ -4,7 +4,7 @@ import zipfile
 from collections.abc import Mapping, Sequence
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
@@ -135,18 +135,19 @@ def export(
         list[str] | None, typer.Option(metavar="NAME=VALUE,...", help="Where the first plan begins.")
     ] = None,
     name: Annotated[str, typer.Option(help="The prefix of the C files and functions.")] = "eqlctl",
+    precision: Annotated[Literal["double", "single"], typer.Option(help="That of the C code.")] = "double",
 ) -> None:
     """Write a model for other tools. With --target, C also gets the controller."""
     from eqlctl.model.export.source import python_source
 
     options.require_apart([] if to == Format.C else [out], [model])
-    if (target and to != Format.C) or ((limits or start) and not target):
-        raise EqlctlError("--target is for --to c alone, and --limits and --start need --target")
+    if ((target or precision != "double") and to != Format.C) or ((limits or start) and not target):
+        raise EqlctlError("--target and --precision are for --to c alone, and --limits and --start need --target")
     loaded, paths = eqlctl.load(model), [out]
     if to == Format.C:
         goal, kept = options.numbers(target, "--target"), options.ranges(limits, "--limits")
         source = eqlctl.MPC(loaded, target=goal, limits=kept) if target else loaded
-        paths = eqlctl.export_c(source, out, name=name, start=options.numbers(start, "--start"))
+        paths = eqlctl.export_c(source, out, name=name, start=options.numbers(start, "--start"), precision=precision)
     elif to == Format.CASADI:
         write_bytes(out, loaded.to_casadi().serialize().encode())
     else:

@@ -15,20 +15,21 @@ class Buffered:
     """
 
     def __init__(self, function: ca.Function) -> None:
-        self._function = function
+        self.function = function
         self.inputs = [np.zeros(function.size_in(index)[::-1]) for index in range(function.n_in())]
         self.outputs = [np.zeros(function.size_out(index)[::-1]) for index in range(function.n_out())]
-        self._bind()
+        self.run_as(self.function)
 
     def __getstate__(self) -> tuple[Any, ...]:
-        return self._function, self.inputs, self.outputs
+        return self.function, self.inputs, self.outputs
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        self._function, self.inputs, self.outputs = state
-        self._bind()
+        self.function, self.inputs, self.outputs = state
+        self.run_as(self.function)
 
-    def _bind(self) -> None:
-        self._buffer, self.run = self._function.buffer()
+    def run_as(self, function: ca.Function) -> None:
+        """Run an equivalent function on the same arrays. A copy goes back to the first one."""
+        self._buffer, self.run = function.buffer()
         for index, values in enumerate(self.inputs):
             if values.size:
                 self._buffer.set_arg(index, values.reshape(-1).data)

@@ -3,6 +3,7 @@
 import ctypes
 import shutil
 import subprocess
+from collections.abc import Iterable
 from pathlib import Path
 from time import perf_counter
 from typing import Any, get_args
@@ -22,18 +23,26 @@ def build(folder: Path, *flags: str) -> ctypes.CDLL:
 
 
 class CompiledPolicy:
-    def __init__(self, model: eqlctl.Model, library: ctypes.CDLL) -> None:
-        self.model, self._library = model, library
-        self._memory = (ctypes.c_double * (ctypes.c_ulong.in_dll(library, "eqlctl_controller_size").value // 8))()
-        self._inputs = (ctypes.c_double * len(model.inputs))()
+    def __init__(self, model: eqlctl.Model, library: ctypes.CDLL, real: Any = ctypes.c_double) -> None:
+        self.model, self._library, self._real = model, library, real
+        self._memory = ctypes.create_string_buffer(ctypes.c_ulong.in_dll(library, "eqlctl_controller_size").value)
+        self._inputs = (real * len(model.signals.without_disturbances.inputs))()
         self.reset()
 
     def reset(self) -> None:
         self._library.eqlctl_reset(self._memory)
 
-    def __call__(self, observation: Any) -> Any:
-        entries = (ctypes.c_double * len(observation))(*observation)
+    def set_target(self, values: Iterable[float]) -> Status:
+        return get_args(Status)[self._library.eqlctl_set_target(self._memory, self._array(values))]
+
+    def __call__(self, observation: Any, disturbances: dict[str, float] | None = None) -> Any:
+        if disturbances:
+            self._library.eqlctl_set_disturbances(self._memory, self._array(disturbances.values()))
+        entries = self._array(observation)
         began = perf_counter()
         status = self._library.eqlctl_step(self._memory, entries, self._inputs)
         self.last = Step(get_args(Status)[status], np.empty(0), np.empty(0), perf_counter() - began, 1)
         return np.array(self._inputs, dtype=np.float32)
+
+    def _array(self, values: Iterable[float]) -> Any:
+        return (self._real * len(values := list(values)))(*values)

@@ -1,0 +1,52 @@
+"""Targets and forecasts as users give them: a number, a value for each step, or a function of time."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from eqlctl.arrays import Array, wrap
+from eqlctl.errors import EqlctlError, require_known
+from eqlctl.model.model import Model
+
+Course = float | Sequence[float] | Array | Callable[[float], float]
+Target = Mapping[str, Course]
+
+
+def courses(model: Model, outputs: Sequence[str], target: Target) -> dict[str, Callable[[float], float]]:
+    """Each targeted state or output as a function of time. The rate of a targeted position follows from it."""
+    if not isinstance(target, Mapping) or not target:
+        raise EqlctlError(f"target must map at least one state to a value, such as {{{model.states[0]!r}: 0}}")
+    require_known(target, [*model.states, *outputs], "state or output in target" if outputs else "state in target")
+    found = {name: _as_function(name, course, model.dt) for name, course in target.items()}
+    for position, (rate, gain) in sorted(model.rates.items()):
+        if course := found.get(model.states[position]):
+            is_angle = model.states[position] in model.angles
+            found.setdefault(model.states[rate], partial(rate_of, course, model.dt, gain, is_angle))
+    return found
+
+
+def samples_of(values: Any) -> Array:
+    """(steps,), or a NaN if these are not a number or a sequence of them."""
+    try:
+        samples = np.atleast_1d(np.array(values, dtype=float))
+    except (TypeError, ValueError):
+        return np.array([np.nan])
+    return samples if samples.ndim == 1 and samples.size else np.array([np.nan])
+
+
+def rate_of(course: Callable[[float], float], dt: float, gain: float, is_angle: bool, time: float) -> float:
+    change = course(time + dt) - course(time)
+    return (wrap(change) if is_angle else change) / dt / gain
+
+
+def _as_function(name: str, course: Any, dt: float) -> Callable[[float], float]:
+    samples = samples_of(course(0.0) if callable(course) else course)
+    if not np.isfinite(samples).all():
+        raise EqlctlError(f"the target of {name!r} must be a finite number, a sequence of them or a function of time")
+    return course if callable(course) else partial(_sample_of, samples, dt)
+
+
+def _sample_of(samples: Array, dt: float, time: float) -> float:
+    return float(samples[min(round(time / dt), len(samples) - 1)])

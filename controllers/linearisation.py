@@ -1,0 +1,73 @@
+"""How a stage's end depends on its start and its input, to first order."""
+
+from typing import NamedTuple
+
+import casadi as ca
+import numpy as np
+
+from eqlctl.model.model import Model
+
+
+class Motion(NamedTuple):
+    """δx⁺ = outer · [δx; w], where w = inner · [δx; δu]. Apart, the two factors are cheaper to multiply by."""
+
+    outer: ca.SX
+    inner: ca.SX
+
+    @property
+    def matrix(self) -> ca.SX:
+        return self.outer @ ca.vertcat(ca.SX.eye(self.inner.size2())[: self.outer.size1(), :], self.inner)
+
+    def remembering(self, inputs: list[int]) -> "Motion":
+        """With these inputs as further states."""
+        count, more = self.outer.size1(), len(inputs)
+        outer = ca.horzcat(self.outer[:, :count], ca.SX(count, more), self.outer[:, count:])
+        inner = ca.horzcat(self.inner[:, :count], ca.SX(self.inner.size1(), more), self.inner[:, count:])
+        picked = ca.SX.eye(inner.size2())[[count + more + column for column in inputs], :]
+        return Motion(ca.diagcat(outer, ca.SX.eye(more)), ca.vertcat(inner, picked)) if more else self
+
+
+def exact_motion(after: ca.SX, x: ca.SX, u: ca.SX) -> Motion:
+    count = x.numel()
+    return Motion(ca.horzcat(ca.SX(count, count), ca.SX.eye(count)), ca.jacobian(after, ca.vertcat(x, u)))
+
+
+def midpoint_motion(
+    model: Model, implicit: ca.Function, middle: ca.SX, rate: ca.SX, u: ca.SX, values: ca.SX, h: ca.SX
+) -> Motion:
+    """The implicit midpoint rule on the dynamics linearised at `middle`, where they give `rate`.
+
+    It is within (hλ)³/12 of the flow's own derivative, for a mode of rate λ.
+
+    With positions q' = Γ r and the other states E(x) r' = g(x, u), let K, D and G be the slopes of g - E r' in q, r
+    and u, at a fixed r'. Then w = δr + δr⁺ solves (E - hD/2 - h²KΓ/4) w = hK δq + 2E δr + hG δu.
+    So the mass matrix is never differentiated through its inverse, and the dynamics only once for the stage.
+    """
+    count = len(model.states)
+    positions = [state for state, (rate, _) in model.rates.items() if rate not in model.rates]
+    others = [state for state in range(count) if state not in positions]
+    gains = np.zeros((count, len(others)))
+    for state in positions:
+        gains[state, others.index(model.rates[state][0])] = model.rates[state][1]
+    travel, own = h / 2 * ca.sparsify(ca.DM(gains)), ca.SX.eye(count)[:, others]
+
+    x, rates = ca.SX.sym("x", count), ca.SX.sym("rates", len(others))
+    left, right = implicit(x, u, values)
+    left, right = left[others, others], right[others]
+    slopes = ca.jacobian(right - left @ rates, ca.vertcat(x, u))
+    slopes, left = ca.substitute([h * slopes, left], [x, rates], [middle, rate[others]])
+    by_state = slopes[:, :count]
+    drives = ca.horzcat(by_state @ (ca.SX.eye(count) - own @ own.T) + 2 * left @ own.T, slopes[:, count:])
+    inner = _inverse(left - by_state @ (own + travel) / 2) @ ca.sparsify(drives)
+    return Motion(ca.horzcat(ca.SX.eye(count) - 2 * own @ own.T, own + travel), inner)
+
+
+def _inverse(matrix: ca.SX) -> ca.SX:
+    """By elimination in the given order, which suits a matrix that is near a mass matrix and keeps its zeros."""
+    size = matrix.size1()
+    rows = [ca.sparsify(row) for row in ca.vertsplit(ca.horzcat(matrix, ca.SX.eye(size)))]
+    for pivot in range(size):
+        rows[pivot] = rows[pivot] * (1 / rows[pivot][pivot])
+        for other in (row for row in range(size) if row != pivot and not rows[row][pivot].is_zero()):
+            rows[other] = rows[other] - rows[other][pivot] * rows[pivot]
+    return ca.vertcat(*rows)[:, size:]

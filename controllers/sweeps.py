@@ -1,0 +1,91 @@
+"""What the real-time solver does at one stage: a step of the Riccati sweep back, and of the run forward."""
+
+import casadi as ca
+import numpy as np
+
+from eqlctl.controllers import limits
+from eqlctl.controllers.algebra import box_minimum, clamp, symmetric
+from eqlctl.controllers.task import Task
+from eqlctl.model.buffered import dense_function
+from eqlctl.model.model import DIVERGED
+
+ARRIVED = 0.35  # sizes from the reference within which a plan must end
+SPARE_INPUT = 0.1  # sizes by which the LQR may ask for more than there is, where a plan ends
+
+
+def backward(task: Task) -> ca.Function:
+    """(value, state, input, data, where they lead, the plan's next state, damping) → the value a stage earlier, law.
+
+    A value is `_packed`. A law is the stage's feedback gain and its step, side by side.
+    """
+    (z, u, data), size = task.symbols, task.size
+    after, following, damping = ca.SX.sym("after", size), ca.SX.sym("following", size), ca.SX.sym("damping")
+    upper, slope, saving = (
+        ca.SX.sym("curvature", ca.Sparsity.upper(size)),
+        ca.SX.sym("slope", size),
+        ca.SX.sym("saving"),
+    )
+    curvature, motion = ca.triu2symm(upper), task.motion(z, u, data, after)
+
+    gradient, hessian = limits.expansion(task, z, u, after, data)
+    gradient += ca.vertcat(ca.SX(size, 1), slope + curvature @ (after - following))
+    hessian += ca.diagcat(ca.SX(size, size), curvature)
+    for factor in motion:
+        factor = ca.vertcat(ca.SX.eye(factor.size2())[:size, :], factor)
+        gradient, hessian = factor.T @ gradient, symmetric(factor.T @ (hessian @ factor))
+    own_gradient, own_hessian = task.expansion(z, u, data)
+    gradient, hessian = gradient + own_gradient, symmetric(hessian + own_hessian + ca.diag(damping / task.sizes**2))
+
+    by_inputs, mixed = hessian[size:, size:], hessian[size:, :size]
+    step, gain = box_minimum(by_inputs, gradient[size:], mixed, task.low - u, task.high - u)
+    saved = saving - ca.dot(step, gradient[size:] + by_inputs @ step / 2)
+    earlier = _packed(hessian[:size, :size] + mixed.T @ gain, gradient[:size] + mixed.T @ step, saved)
+    given = [_packed(curvature, slope, saving), z, u, data, after, following, damping]
+    return dense_function("backward", given, [earlier, ca.vec(ca.horzcat(gain, step))])
+
+
+def forward(task: Task) -> ca.Function:
+    """(state, the old plan's state and input, data, law, step length) → next state, input, cost, pressures, excess."""
+    z, u, data = task.symbols
+    state, length, law = (
+        ca.SX.sym("state", task.size),
+        ca.SX.sym("length"),
+        ca.SX.sym("law", task.inputs, task.size + 1),
+    )
+    change = law @ ca.vertcat(state - z, length)
+    chosen = clamp(u + ca.if_else(ca.fabs(change) < np.inf, change, 0), task.low, task.high)
+    after = clamp(task.advance(state, chosen, data), -DIVERGED, DIVERGED)  # a runaway stays comparable
+    penalty, pressures, excess = limits.penalty(task, state, chosen, after, data)
+    results = [after, chosen, task.running_cost(state, chosen, data) + penalty, pressures, excess]
+    return dense_function("forward", [state, z, u, data, ca.vec(law), length], results)
+
+
+def ending(task: Task) -> ca.Function:
+    """(state, data, the LQR's value and gain) → the final cost, its `_packed` value, whether the plan has arrived.
+
+    It has if it is near the reference, where the LQR needs no more input than there is. Nothing can arrive at a
+    reference that is beyond a limit, as on a path through an obstacle, so that is not asked.
+    """
+    z, _, data = task.symbols
+    value, gain = ca.SX.sym("value", task.size, task.size), ca.SX.sym("gain", task.inputs, task.size)
+    reference = task.stage.split(data).reference
+    cost, hessian = task.final_cost(z, reference, value)
+    holding = task.at_rest(reference)[1] + gain @ task.miss(z, reference)
+    spare = ca.mmin(ca.fmin(holding - task.low, task.high - holding) / task.sizes[task.size :])
+    is_barred = ca.mmax(ca.vertcat(0, task.quantities.excess(reference))) > limits.RESERVE
+    arrived = ca.logic_or(is_barred, (reach(task)(z, data) < ARRIVED) * (spare > -SPARE_INPUT))
+    return dense_function("ending", [z, data, value, gain], [cost, _packed(hessian, ca.gradient(cost, z), 0), arrived])
+
+
+def reach(task: Task) -> ca.Function:
+    """(state, data) → the sizes by which the farthest weighted state or output is from its reference."""
+    (z, u, data), quantities = task.symbols, task.quantities
+    stage, first = task.stage.split(data), task.states + task.inputs
+    outputs = (quantities.of(z[: task.states], u) - stage.reference)[first:, 0]
+    misses = ca.vertcat(task.miss(z, stage.reference)[: task.states], 0 * u, outputs)
+    return dense_function("reach", [z, data], [ca.norm_inf((stage.weights > 0) * misses / quantities.size)])
+
+
+def _packed(curvature: ca.SX, slope: ca.SX, saving: ca.SX | float) -> ca.SX:
+    """The cost-to-go's Hessian and gradient, and what the later stages' steps are expected to save."""
+    return ca.vertcat(*ca.triu(ca.densify(curvature)).nonzeros(), ca.densify(slope), saving)
