@@ -10,6 +10,8 @@ from eqlctl.arrays import Array, wrap
 from eqlctl.errors import EqlctlError, require_known
 from eqlctl.model.model import Model
 
+SPEED_STEPS = 200  # no plan looks less far ahead
+
 Course = float | Sequence[float] | Array | Callable[[float], float]
 Target = Mapping[str, Course]
 
@@ -25,6 +27,17 @@ def courses(model: Model, outputs: Sequence[str], target: Target) -> dict[str, C
             is_angle = model.states[position] in model.angles
             found.setdefault(model.states[rate], partial(rate_of, course, model.dt, gain, is_angle))
     return found
+
+
+def speeds_of(model: Model, found: Mapping[str, Callable[[float], float]]) -> dict[str, float]:
+    """How fast each position's or other state's course usually moves at first. A jump is no speed, and nor is a rate's."""
+    rates, times = [model.states[rate] for rate, _ in model.rates.values()], model.dt * np.arange(0, SPEED_STEPS, 5)
+    speeds = {
+        name: [abs(rate_of(course, model.dt, 1.0, name in model.angles, time)) for time in times.tolist()]
+        for name, course in found.items()
+        if name not in rates
+    }
+    return {name: float(np.median(np.nan_to_num(each, posinf=0))) for name, each in speeds.items()}
 
 
 def samples_of(values: Any) -> Array:

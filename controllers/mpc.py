@@ -13,7 +13,7 @@ from eqlctl.controllers.actuators import Actuators
 from eqlctl.controllers.adaptation import adaptation_of
 from eqlctl.controllers.aim import Aiming
 from eqlctl.controllers.compiling import compile_in_place
-from eqlctl.controllers.courses import Target, courses
+from eqlctl.controllers.courses import Target, courses, speeds_of
 from eqlctl.controllers.disturbances import commanded, forecast_of
 from eqlctl.controllers.episode import Step, status_of
 from eqlctl.controllers.estimator import HUGE, Estimator
@@ -35,8 +35,7 @@ from eqlctl.model.model import Model
 HORIZONS = (40, 60, 90, 135, 200)  # stages
 MAX_STAGES = 1000
 UNSETTLED = 0.05  # an iteration that saves more of the cost than this is followed by another
-MOST_ITERATIONS = 2
-SEARCH_STAGES_PER_SECOND = 30_000  # about a fifth of one core's time, while a new plan is needed
+SEARCH_OPERATIONS_PER_SECOND = 5e7  # about a fifth of one core's time, while a new plan is needed
 
 
 class MPC:
@@ -90,8 +89,9 @@ class MPC:
         self._options |= {"outputs": self.outputs.rules, "compile": compile}
         self._signals, self.actuators = plain.signals, Actuators(plain)
         ends = checked_limits({} if limits is None else limits, plain.signals.variables + self.outputs.names)
-        wanted = {name: course(0.0) for name, course in courses(plain, self.outputs.names, target).items()}
-        scales = scales_of(self.actuators.model, {n: e for n, e in ends.items() if n not in self.outputs.names}, wanted)
+        found = courses(plain, self.outputs.names, target)
+        wanted, speeds = {name: course(0.0) for name, course in found.items()}, speeds_of(plain, found)
+        scales = scales_of(self.actuators.model, {n: e for n, e in ends.items() if n not in self.outputs.names}, wanted, speeds)
         point = np.array([wanted.get(name, value) for name, value in zip(plain.signals.variables, scales.middle)])
         require_no_poles(plain, scales, point)
         self._adaptation = adaptation = adaptation_of(plain, scales, point, adapt, model.disturbances)
@@ -116,7 +116,7 @@ class MPC:
         self.solver = Solver(task, self.aiming.layout)
         self._planner = Planner(self.solver, _horizons(task, horizon))
         self._ipopt = Ipopt(self.solver) if solver == "ipopt" else None
-        self._search_budget = round(SEARCH_STAGES_PER_SECOND * min(model.dt, 0.05))
+        self._search_budget = SEARCH_OPERATIONS_PER_SECOND * min(model.dt, 0.05) / self.solver.operations
         self.goal = Goal(self.solver, self.aiming, weights or {}, self._planner.horizons[-1])
         self._situation = Situation(np.zeros(self.solver.now.size), self.goal.aim, self.goal.course)
         self._point, self._steps = point, 0
@@ -264,10 +264,10 @@ class MPC:
             plan = planner.first_plan(situation)
             iterations = plan.iterations
         else:
-            for iterations in range(1, MOST_ITERATIONS + 1):
-                plan.improve(situation, shift and iterations == 1)
-                if plan.saved < UNSETTLED:
-                    break
+            plan.improve(situation, shift)
+            iterations = 1 + (plan.saved >= UNSETTLED)
+            if iterations > 1:
+                plan.improve(situation)
             if plan.arrives:
                 plan = planner.settle(plan, situation, shift)
             elif self.goal.is_holdable:

@@ -8,13 +8,14 @@ import numpy as np
 
 from eqlctl.arrays import Array, wrap
 from eqlctl.controllers.layout import Layout
+from eqlctl.controllers.limits import FIRST_FIRMNESS
 from eqlctl.controllers.realtime import HUGE_COST, LEAST_DAMPING, MOST_DAMPING, Solver
 from eqlctl.model.buffered import Buffered
 
 GUESSES = 8  # for each horizon
 FIRST_ITERATIONS, LATER_ITERATIONS = 150, 50  # spent on one guess before the first action, and after it
 CONVERGED = 1e-4
-PATIENCE = 3  # updates of the multipliers that change nothing, before a limit is taken to be out of reach
+PATIENCE = 8  # steps that a plan which is still improving has to arrive by itself, as after a new target
 
 
 class Situation(NamedTuple):
@@ -52,8 +53,9 @@ class Plan:
     def begin(self, states: Array, inputs: Array, damping: float = LEAST_DAMPING) -> None:
         self.vector[:] = 0
         self.vector[self.layout.spans["damping"]] = damping
+        self.vector[self.layout.spans["firmness"]] = FIRST_FIRMNESS
         self.replace(states, inputs)
-        self.cost, self.saved, self.iterations, self._quiet = np.inf, np.inf, 0, 0
+        self.cost, self.saved, self.iterations = np.inf, np.inf, 0
         self.arrives = self.keeps_limits = self.diverges = self.is_early = self.is_settled = False
 
     def replace(self, states: Array, inputs: Array) -> None:
@@ -64,7 +66,7 @@ class Plan:
     def continue_from(self, other: "Plan") -> None:
         """With the first stages of a plan that has at least as many."""
         self.begin(other.states, other.inputs)
-        for name in ("laws", "multipliers"):
+        for name in ("laws", "multipliers", "firmness"):
             own = self.layout.view(self.vector, name)
             own[:] = other.layout.view(other.vector, name)[: len(own)]
 
@@ -80,8 +82,7 @@ class Plan:
         self.diverges = diverges or self.cost >= HUGE_COST
         # A step that saves nothing shows convergence only if it was a full one and hardly damped.
         is_free = damping <= min(before, 1.0)
-        self._quiet = (self._quiet + 1) * (self.saved < CONVERGED and (is_free or before >= MOST_DAMPING))
-        self.is_settled = self._quiet >= (1 if self.keeps_limits else PATIENCE)
+        self.is_settled = self.saved < CONVERGED and (is_free or before >= MOST_DAMPING)
         self.iterations += 1
 
 
@@ -105,7 +106,7 @@ class Planner:
 
     def restart(self) -> None:
         self._queue: list[tuple[int, Array | None]] = []
-        self._rounds = 0
+        self._rounds = self._waited = 0
         self._challenger: Plan | None = None
         self.is_exhausted = False
 
@@ -146,7 +147,7 @@ class Planner:
 
     def settle(self, plan: Plan, situation: Situation, shift: bool) -> Plan:
         """End any search now that `plan` arrives, and shorten it if it arrives early."""
-        if self._challenger or self.is_exhausted:
+        if self._waited or self.is_exhausted:
             self.restart()
         if not (shift and plan.is_early and plan.stages > self.horizons[0]):
             return plan
@@ -155,8 +156,11 @@ class Planner:
         shorter.improve(situation)
         return shorter if shorter.arrives else plan
 
-    def challenge(self, current: Plan, situation: Situation, shift: bool, stage_budget: int) -> Plan:
+    def challenge(self, current: Plan, situation: Situation, shift: bool, stage_budget: float) -> Plan:
         """Spend a bounded effort on other guesses. Gives one that arrives, or else `current`."""
+        self._waited += 1
+        if self._waited <= PATIENCE and not current.is_settled and self._challenger is None:
+            return current
         while stage_budget > 0:
             if self._challenger is None:
                 self._challenger, shift = self._begin(*self._next_guess(), situation, current), False

@@ -20,7 +20,6 @@ from eqlctl.controllers.task import Task
 SHORT_STEP = 0.3
 SMALL_SAVING = 1e-3  # of the cost: a step that promises less is taken without a search for its length
 LEAST_DAMPING, MOST_DAMPING = 1e-3, 1e5
-SETTLED = 0.05  # of the cost: multipliers are updated only after an iteration that saves less
 URGENCY, CLEARLY = 0.9, 0.5  # the weight of a breach for each stage that it is away, and the share that is less
 HUGE_COST = 1e30
 FLAGS = ("cost", "saved", "arrives", "keeps_limits", "diverges", "is_early")
@@ -38,6 +37,7 @@ class Run(NamedTuple):
 
 class Solver:
     """Attributes:
+    operations: about how many an iteration takes for each stage.
     now: the layout of what changes at each step. With `shift` at 1 a plan first drops its first stage, and `share`
         is what is left of the one that is then first. `time` is when that began. `belief` is the estimator's state,
         offset and deviation.
@@ -53,6 +53,7 @@ class Solver:
         self.course = Layout(reference=len(task.quantities.names), settled_at=measured, disturbances=measured)
         self._backward, self._forward = sweeps.backward(task), sweeps.forward(task)
         self._ending, self._reach = sweeps.ending(task), sweeps.reach(task)
+        self.operations = self._backward.n_instructions() + 2 * self._forward.n_instructions()
 
     def plan(self, stages: int) -> Layout:
         """What is kept between iterations. Without limits the draft is the plan."""
@@ -64,6 +65,7 @@ class Solver:
             draft_states=(task.size, spare + bool(spare)),
             draft_inputs=(task.inputs, spare),
             multipliers=(task.limits, stages + 1),
+            firmness=1,
             damping=1,
             flags=len(FLAGS),
         )
@@ -73,7 +75,7 @@ class Solver:
         course = ca.MX.sym("course", self.course.size, stages + 1)
         return [ca.MX.sym("now", self.now.size), ca.MX.sym("aim", self.aim.size), course]
 
-    def stages(self, situation: list[ca.MX], multipliers: Any = None) -> tuple[ca.MX, ca.MX]:
+    def stages(self, situation: list[ca.MX], multipliers: Any = None, firmness: Any = 1) -> tuple[ca.MX, ca.MX]:
         """The plan's first state, and the data of each stage and of the end."""
         task, now, aim, count = (
             self.task,
@@ -96,8 +98,8 @@ class Solver:
             offset=now.offset,
             values=ca.vertcat(repeated(now.parameters, count), course.disturbances),
             deviation=now.deviation,
-            stiffness=aim.stiffness,
-            multipliers=ca.DM.zeros(task.limits) if multipliers is None else multipliers,
+            stiffness=firmness * aim.stiffness,
+            multipliers=ca.DM.zeros(task.limits) if multipliers is None else multipliers / firmness,
         )
         return ca.vertcat(task.quantities.lifted(now.state), now.last_input[task.remembered, 0]), data
 
@@ -105,36 +107,34 @@ class Solver:
         """(plan, now, aim, course) → the next plan."""
         task, layout, situation = self.task, self.plan(stages), self.situation(stages)
         memory, aim, shift = ca.MX.sym("plan", layout.size), self.aim.split(situation[1]), situation[0][0]
-        old = layout.split(memory)
+        old, new = layout.split(memory), layout.split(memory)
         multipliers = _shifted(old.multipliers, shift)
-        start, data = self.stages(situation, multipliers)
+        start, data = self.stages(situation, multipliers, old.firmness)
         draft = (old.draft_states, old.draft_inputs) if task.limits else (old.states, old.inputs)
         states, inputs = self._continued(*draft, start, shift, data)
 
         laws, promise = self._laws(states, inputs, data, aim, old.damping)
-        run = self._runner(stages)
-        guide = [start, states[:, :-1], inputs, data, laws, aim.value, aim.gain]
+        run, guide = self._runner(stages), [start, states[:, :-1], inputs, data, laws, aim.value, aim.gain]
         full = Run(*run(*guide, 1))
-        promise /= ca.fabs(full.cost) + 1
-        *best, saved, factor = _line_search(run)(ca.logic_not(promise < SMALL_SAVING), *guide, *full, promise)
-        best = followed = Run(*best)
-        new = SimpleNamespace(
-            laws=ca.MX(0, 1), draft_states=ca.MX(0, 1), draft_inputs=ca.MX(0, 1), multipliers=multipliers
-        )
+        is_small = promise < SMALL_SAVING * (ca.fmin(ca.fabs(full.cost), ca.fabs(old.flags[FLAGS.index("cost")])) + 1)
+        *found, saved, factor = _line_search(run)(1 - is_small, *guide, *full, promise)
+        best = followed = Run(*found)
         if task.limits:
             new.draft_states, new.draft_inputs = ca.horzcat(start, best.later), best.inputs
-            moved = limits.updated(multipliers[:, :-1], (saved < SETTLED) * best.pressures)
-            new.multipliers = ca.horzcat(moved, moved[:, -1])
             states, inputs = self._continued(old.states, old.inputs, start, shift, data)
             older = [start, states[:, :-1], inputs, data, _shifted(old.laws, shift), aim.value, aim.gain]
             *safer, new.laws = _fallback(run)(ca.mmax(best.excesses) > limits.TOLERANCE, *older, *best, laws)
             followed = Run(*safer)
+            is_safe = ca.mmax(followed.excesses[: stages // 2]) <= limits.TOLERANCE
+            step = limits.Step(factor < 1, is_small, promise, old.damping, ca.mmax(full.pressures - best.pressures), is_safe)
+            moved, new.firmness, change = limits.updated(multipliers[:, :-1], old.firmness, aim, best.pressures, step)
+            new.multipliers, saved = ca.horzcat(moved, moved[:, -1]), saved + change
+            factor = ca.if_else(new.firmness < old.firmness, 1, factor)
         new.states, new.inputs = ca.horzcat(start, followed.later), followed.inputs
-        flags = ca.vertcat(followed.cost, saved, self._verdict(new.states, followed.excesses, data, aim))
-        damping = clamp(old.damping * factor, LEAST_DAMPING, MOST_DAMPING)
-        return ca.Function(
-            f"iteration_{stages}", [memory, *situation], [layout.join(new, damping=damping, flags=flags)]
-        )
+        verdict = self._verdict(new.states, followed.excesses, data, aim)
+        new.flags = ca.vertcat(followed.cost, saved / (ca.fabs(best.cost) + 1), verdict)
+        new.damping = clamp(old.damping * factor, LEAST_DAMPING, MOST_DAMPING)
+        return ca.Function(f"iteration_{stages}", [memory, *situation], [layout.join(new)])
 
     def _continued(self, states: ca.MX, inputs: ca.MX, start: ca.MX, shift: ca.MX, data: ca.MX) -> tuple[ca.MX, ca.MX]:
         """An old plan from the present state on, in the same turn of each angle."""
@@ -186,8 +186,8 @@ def _shifted(table: ca.MX, shift: ca.MX, last: ca.MX | None = None) -> ca.MX:
 
 
 def _line_search(run: ca.Function) -> ca.Function:
-    """(whether to search, the run's arguments, the full step's `Run`, its promise) → the cheapest `Run`, the share of
-    the cost that it saves, and a factor on the damping."""
+    """(whether to search, the run's arguments, the full step's `Run`, its promise) → the cheapest `Run`, the cost
+    that it saves, and a factor on the damping."""
     guide, full, promise = run.mx_in()[:-1], Run(*run.mx_out()), ca.MX.sym("promise")
     short, still = (Run(*run(*guide, length)) for length in (SHORT_STEP, 0))
     best = full
@@ -195,7 +195,7 @@ def _line_search(run: ca.Function) -> ca.Function:
         best = Run(*(ca.if_else(other.cost < best.cost, *pair) for pair in zip(other, best)))
     good = best.cost + 1e-6 * (ca.fabs(best.cost) + 1e-3)
     factor = ca.if_else(full.cost <= good, 0.25, ca.if_else(short.cost <= good, 1.5, 10))
-    searched = [*best, (still.cost - best.cost) / (ca.fabs(best.cost) + 1), factor]
+    searched = [*best, still.cost - best.cost, factor]
     return _either("line_search", [*guide, *full, promise], searched, [*full, promise, ca.MX(0.25)])
 
 

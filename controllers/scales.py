@@ -50,7 +50,8 @@ class Scales:
         return Stepping(substeps=int(np.clip(np.ceil(seconds * self.stiffness / 2), 1, MOST_SUBSTEPS)))
 
 
-def scales_of(model: Model, limits: Limits, target: Mapping[str, float]) -> Scales:
+def scales_of(model: Model, limits: Limits, target: Mapping[str, float], speeds: Mapping[str, float] = {}) -> Scales:
+    """`speeds` are those at which a target moves."""
     names, count = model.signals.variables, len(model.states)
     low, high = _bounds(model, limits)
     limited = np.isfinite(low) & np.isfinite(high)
@@ -89,7 +90,8 @@ def scales_of(model: Model, limits: Limits, target: Mapping[str, float]) -> Scal
         elif all(state != rate for rate, _ in model.rates.values()):
             paces.append(push[state] / size[state])
     pace = max(swings, min((each for each in paces if each > 0), default=0.0)) or 0.1 / model.dt
-    pace = min(pace, 0.5 / model.dt)
+    # A target that crosses a state's size sooner than that sets the pace itself.
+    pace = min(max([pace, *(speeds.get(name, 0) / each for name, each in zip(names, size))]), 0.5 / model.dt)
     for position, (rate, gain) in sorted(model.rates.items()):
         size[rate], middle[rate] = _RATE_PER_PACE * pace * size[position] / abs(gain), 0.0
         is_sized[rate] |= is_sized[position]
