@@ -8,7 +8,7 @@ import numpy as np
 
 from eqlctl.arrays import Array, wrap
 from eqlctl.controllers.layout import Layout
-from eqlctl.controllers.limits import FIRST_FIRMNESS
+from eqlctl.controllers.limits import FIRST_WIDTH
 from eqlctl.controllers.realtime import HUGE_COST, LEAST_DAMPING, MOST_DAMPING, Solver
 from eqlctl.model.buffered import Buffered
 
@@ -53,7 +53,7 @@ class Plan:
     def begin(self, states: Array, inputs: Array, damping: float = LEAST_DAMPING) -> None:
         self.vector[:] = 0
         self.vector[self.layout.spans["damping"]] = damping
-        self.vector[self.layout.spans["firmness"]] = FIRST_FIRMNESS
+        self.vector[self.layout.spans["widths"]] = FIRST_WIDTH
         self.replace(states, inputs)
         self.cost, self.saved, self.iterations = np.inf, np.inf, 0
         self.arrives = self.keeps_limits = self.diverges = self.is_early = self.is_settled = False
@@ -66,7 +66,7 @@ class Plan:
     def continue_from(self, other: "Plan") -> None:
         """With the first stages of a plan that has at least as many."""
         self.begin(other.states, other.inputs)
-        for name in ("laws", "multipliers", "firmness"):
+        for name in ("laws", "multipliers", "widths"):
             own = self.layout.view(self.vector, name)
             own[:] = other.layout.view(other.vector, name)[: len(own)]
 

@@ -7,7 +7,7 @@ import casadi as ca
 import numpy as np
 
 from eqlctl.arrays import Array
-from eqlctl.controllers.algebra import wrapped
+from eqlctl.controllers.algebra import clamp, wrapped
 from eqlctl.controllers.outputs import Outputs
 from eqlctl.controllers.poles import working_range
 from eqlctl.controllers.scales import Scales
@@ -16,6 +16,7 @@ from eqlctl.model.buffered import Buffered, dense_function
 from eqlctl.model.model import Model
 
 PROBES, PROJECTIONS = 64, 12  # points of the working range, and Newton steps that take each onto an output's limit
+SHARPEST = 0.01  # sizes: a limit with a smaller radius is a corner
 
 
 class Quantities:
@@ -87,15 +88,18 @@ def _spreads(outputs: Outputs, probes: Array) -> tuple[Array, Array]:
 
 
 def _slope_at(outputs: Outputs, output: int, end: float, probes: Array, sizes: Array) -> float:
-    """How much the output changes on its limit when the states move by their sizes; infinite if no probe gets there.
+    """How much the output changes on its limit when the states move by their sizes, or by the limit's own radius.
 
-    By this measure a distance and its square give the same margin around an obstacle.
+    By this measure a distance and its square give the same margin around an obstacle. It is infinite if no probe gets
+    to the limit.
     """
     x = ca.SX.sym("x", len(sizes))
     gap = outputs.function(x)[int(output)] - end
     slopes = ca.gradient(gap, x) * sizes
     step = gap / ca.norm_2(slopes)
-    project = dense_function("project", [x], [x - step * sizes * slopes / ca.norm_2(slopes), step, ca.norm_2(slopes)])
+    radius = ca.norm_2(slopes) / ca.norm_fro(ca.diag(sizes) @ ca.jacobian(slopes, x).T)
+    results = [x - step * sizes * slopes / ca.norm_2(slopes), step, ca.norm_2(slopes) * clamp(radius, SHARPEST, 1)]
+    project = dense_function("project", [x], results)
     mapped = Buffered(project.map(len(probes)))
     for _ in range(PROJECTIONS):
         probes, steps, found = mapped(probes)

@@ -32,7 +32,7 @@ class Run(NamedTuple):
     inputs: Any
     cost: Any
     pressures: Any
-    excesses: Any
+    breaches: Any
 
 
 class Solver:
@@ -52,7 +52,7 @@ class Solver:
         )
         self.course = Layout(reference=len(task.quantities.names), settled_at=measured, disturbances=measured)
         self._backward, self._forward = sweeps.backward(task), sweeps.forward(task)
-        self._ending, self._reach = sweeps.ending(task), sweeps.reach(task)
+        self._ending, self._reach, self._extension = sweeps.ending(task), sweeps.reach(task), sweeps.extension(task)
         self.operations = self._backward.n_instructions() + 2 * self._forward.n_instructions()
 
     def plan(self, stages: int) -> Layout:
@@ -65,7 +65,7 @@ class Solver:
             draft_states=(task.size, spare + bool(spare)),
             draft_inputs=(task.inputs, spare),
             multipliers=(task.limits, stages + 1),
-            firmness=1,
+            widths=(task.limits, stages + 1),
             damping=1,
             flags=len(FLAGS),
         )
@@ -75,7 +75,7 @@ class Solver:
         course = ca.MX.sym("course", self.course.size, stages + 1)
         return [ca.MX.sym("now", self.now.size), ca.MX.sym("aim", self.aim.size), course]
 
-    def stages(self, situation: list[ca.MX], multipliers: Any = None, firmness: Any = 1) -> tuple[ca.MX, ca.MX]:
+    def stages(self, situation: list[ca.MX], multipliers: Any = None, widths: Any = None) -> tuple[ca.MX, ca.MX]:
         """The plan's first state, and the data of each stage and of the end."""
         task, now, aim, count = (
             self.task,
@@ -98,8 +98,9 @@ class Solver:
             offset=now.offset,
             values=ca.vertcat(repeated(now.parameters, count), course.disturbances),
             deviation=now.deviation,
-            stiffness=firmness * aim.stiffness,
-            multipliers=ca.DM.zeros(task.limits) if multipliers is None else multipliers / firmness,
+            stiffness=aim.stiffness,
+            multipliers=ca.DM.zeros(task.limits) if multipliers is None else multipliers,
+            widths=ca.DM.zeros(task.limits) if widths is None else widths,
         )
         return ca.vertcat(task.quantities.lifted(now.state), now.last_input[task.remembered, 0]), data
 
@@ -108,42 +109,42 @@ class Solver:
         task, layout, situation = self.task, self.plan(stages), self.situation(stages)
         memory, aim, shift = ca.MX.sym("plan", layout.size), self.aim.split(situation[1]), situation[0][0]
         old, new = layout.split(memory), layout.split(memory)
-        multipliers = _shifted(old.multipliers, shift)
-        start, data = self.stages(situation, multipliers, old.firmness)
+        multipliers, widths = _shifted(old.multipliers, shift), _shifted(old.widths, shift)
+        start, data = self.stages(situation, multipliers, widths)
         draft = (old.draft_states, old.draft_inputs) if task.limits else (old.states, old.inputs)
-        states, inputs = self._continued(*draft, start, shift, data)
+        states, inputs = self._continued(*draft, start, shift, data, aim)
 
         laws, promise = self._laws(states, inputs, data, aim, old.damping)
         run, guide = self._runner(stages), [start, states[:, :-1], inputs, data, laws, aim.value, aim.gain]
         full = Run(*run(*guide, 1))
         is_small = promise < SMALL_SAVING * (ca.fmin(ca.fabs(full.cost), ca.fabs(old.flags[FLAGS.index("cost")])) + 1)
+        is_small *= ca.mmax(full.breaches) == 0
         *found, saved, factor = _line_search(run)(1 - is_small, *guide, *full, promise)
         best = followed = Run(*found)
         if task.limits:
             new.draft_states, new.draft_inputs = ca.horzcat(start, best.later), best.inputs
-            states, inputs = self._continued(old.states, old.inputs, start, shift, data)
-            older = [start, states[:, :-1], inputs, data, _shifted(old.laws, shift), aim.value, aim.gain]
-            *safer, new.laws = _fallback(run)(ca.mmax(best.excesses) > limits.TOLERANCE, *older, *best, laws)
+            states, inputs = self._continued(old.states, old.inputs, start, shift, data, aim)
+            older = [start, states[:, :-1], inputs, data, _shifted(old.laws, shift, ca.vertcat(ca.vec(aim.gain), ca.DM.zeros(task.inputs))), aim.value, aim.gain]
+            *safer, new.laws = _fallback(run)(ca.mmax(best.breaches) > 0, *older, *best, laws)
             followed = Run(*safer)
-            is_safe = ca.mmax(followed.excesses[: stages // 2]) <= limits.TOLERANCE
-            step = limits.Step(factor < 1, is_small, promise, old.damping, ca.mmax(full.pressures - best.pressures), is_safe)
-            moved, new.firmness, change = limits.updated(multipliers[:, :-1], old.firmness, aim, best.pressures, step)
-            new.multipliers, saved = ca.horzcat(moved, moved[:, -1]), saved + change
-            factor = ca.if_else(new.firmness < old.firmness, 1, factor)
+            step = limits.Step(factor < 1, is_small, promise, old.damping, best.pressures, full.pressures)
+            *moved, change = limits.updated(multipliers[:, :-1], widths[:, :-1], aim.stiffness, step)
+            new.multipliers, new.widths = (ca.horzcat(each, each[:, -1]) for each in moved)
+            saved += change
         new.states, new.inputs = ca.horzcat(start, followed.later), followed.inputs
-        verdict = self._verdict(new.states, followed.excesses, data, aim)
+        verdict = self._verdict(new.states, followed.breaches, data, aim)
         new.flags = ca.vertcat(followed.cost, saved / (ca.fabs(best.cost) + 1), verdict)
         new.damping = clamp(old.damping * factor, LEAST_DAMPING, MOST_DAMPING)
         return ca.Function(f"iteration_{stages}", [memory, *situation], [layout.join(new)])
 
-    def _continued(self, states: ca.MX, inputs: ca.MX, start: ca.MX, shift: ca.MX, data: ca.MX) -> tuple[ca.MX, ca.MX]:
-        """An old plan from the present state on, in the same turn of each angle."""
+    def _continued(self, states: ca.MX, inputs: ca.MX, start: ca.MX, shift: ca.MX, data: ca.MX, aim: Any) -> tuple[ca.MX, ca.MX]:
+        """An old plan from the present state on, in the same turn of each angle. The LQR drives a new last stage."""
         task = self.task
-        beyond = task.advance(states[:, -1], inputs[:, -1], data[:, -2])
-        states = _shifted(states, shift, ca.if_else(ca.fabs(beyond) < HUGE_COST, beyond, states[:, -1]))
+        beyond, last = self._extension(states[:, -1], data[:, -2], aim.gain)
+        states, inputs = _shifted(states, shift, beyond), _shifted(inputs, shift, last)
         is_angle = ca.DM(np.append(task.model.signals.is_angle, np.zeros(len(task.remembered))))
         turns = is_angle * 2 * np.pi * ca.floor((start - states[:, 0]) / (2 * np.pi) + 0.5)
-        return ca.horzcat(start, states[:, 1:] + ca.repmat(turns, 1, inputs.size2())), _shifted(inputs, shift)
+        return ca.horzcat(start, states[:, 1:] + ca.repmat(turns, 1, inputs.size2())), inputs
 
     def _laws(self, states: ca.MX, inputs: ca.MX, data: ca.MX, aim: Any, damping: ca.MX) -> tuple[ca.MX, ca.MX]:
         """Each stage's law, and the cost that their steps are expected to save."""
@@ -166,15 +167,15 @@ class Solver:
         cost = ca.fmin(ca.sum2(found.cost) + self._ending(found.later[:, -1], data[:, -1], *lqr)[0], HUGE_COST)
         return ca.Function("run", [start, states, inputs, data, laws, *lqr, length], found._replace(cost=cost))
 
-    def _verdict(self, states: ca.MX, excesses: ca.MX, data: ca.MX, aim: Any) -> ca.MX:
+    def _verdict(self, states: ca.MX, breaches: ca.MX, data: ca.MX, aim: Any) -> ca.MX:
         """Whether the plan arrives, keeps the limits, diverges, and has arrived by half-way.
 
         To arrive it must keep the limits too, but one that is broken already is excused for a quarter of the plan.
         """
-        task, stages = self.task, excesses.size2()
-        keeps_limits = ca.mmax(excesses) <= limits.TOLERANCE
+        task, stages = self.task, breaches.size2()
+        keeps_limits = ca.mmax(breaches) == 0
         is_outside = ca.mmax(ca.vertcat(0, task.quantities.excess_at(states[: task.states, 0]))) > 0
-        returns = is_outside * (ca.mmax(excesses[stages // 4 :]) <= limits.TOLERANCE)
+        returns = is_outside * (ca.mmax(breaches[stages // 4 :]) == 0)
         arrives = ca.logic_or(keeps_limits, returns) * self._ending(states[:, -1], data[:, -1], aim.value, aim.gain)[2]
         late = np.linspace(stages // 2, stages, 4).astype(int).tolist()
         farthest = ca.mmax(self._reach.map(len(late))(states[:, late], data[:, late]))
@@ -204,8 +205,8 @@ def _fallback(run: ca.Function) -> ca.Function:
     `Run` and laws of the old plan if that breaks the limits clearly less or later, and else the draft's."""
     older, draft = run.mx_in()[:-1], Run(*run.mx_out())
     old, laws = Run(*run(*older, 0)), ca.MX.sym("laws", older[4].sparsity())
-    urgency = ca.DM(URGENCY ** np.arange(old.excesses.numel()))
-    before, after = (ca.fmax(each.excesses - limits.TOLERANCE, 0) @ urgency for each in (old, draft))
+    urgency = ca.DM(URGENCY ** np.arange(old.breaches.numel()))
+    before, after = (each.breaches @ urgency for each in (old, draft))
     chosen = [ca.if_else(before < CLEARLY * after, *pair) for pair in zip([*old, older[4]], [*draft, laws])]
     return _either("fallback", [*older, *draft, laws], chosen, [*draft, laws])
 

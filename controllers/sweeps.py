@@ -45,7 +45,7 @@ def backward(task: Task) -> ca.Function:
 
 
 def forward(task: Task) -> ca.Function:
-    """(state, the old plan's state and input, data, law, step length) → next state, input, cost, pressures, excess."""
+    """(state, the old plan's state and input, data, law, step length) → next state, input, cost, pressures, breach."""
     z, u, data = task.symbols
     state, length, law = (
         ca.SX.sym("state", task.size),
@@ -55,8 +55,8 @@ def forward(task: Task) -> ca.Function:
     change = law @ ca.vertcat(state - z, length)
     chosen = clamp(u + ca.if_else(ca.fabs(change) < np.inf, change, 0), task.low, task.high)
     after = clamp(task.advance(state, chosen, data), -DIVERGED, DIVERGED)  # a runaway stays comparable
-    penalty, pressures, excess = limits.penalty(task, state, chosen, after, data)
-    results = [after, chosen, task.running_cost(state, chosen, data) + penalty, pressures, excess]
+    penalty, pressures, breach = limits.penalty(task, state, chosen, after, data)
+    results = [after, chosen, task.running_cost(state, chosen, data) + penalty, pressures, breach]
     return dense_function("forward", [state, z, u, data, ca.vec(law), length], results)
 
 
@@ -75,6 +75,15 @@ def ending(task: Task) -> ca.Function:
     is_barred = ca.mmax(ca.vertcat(0, task.quantities.excess(reference))) > limits.RESERVE
     arrived = ca.logic_or(is_barred, (reach(task)(z, data) < ARRIVED) * (spare > -SPARE_INPUT))
     return dense_function("ending", [z, data, value, gain], [cost, _packed(hessian, ca.gradient(cost, z), 0), arrived])
+
+
+def extension(task: Task) -> ca.Function:
+    """(state, data, the LQR's gain) → the state a stage later under the LQR, and its input."""
+    (z, _, data), gain = task.symbols, ca.SX.sym("gain", task.inputs, task.size)
+    reference = task.stage.split(data).reference
+    chosen = clamp(task.at_rest(reference)[1] + gain @ task.miss(z, reference, ca.sin), task.low, task.high)
+    after = clamp(task.advance(z, chosen, data), -DIVERGED, DIVERGED)
+    return dense_function("extension", [z, data, gain], [after, chosen])
 
 
 def reach(task: Task) -> ca.Function:

@@ -74,6 +74,7 @@ class Task:
             deviation=self.states,
             stiffness=1,
             multipliers=self.limits,
+            widths=self.limits,
         )
 
         z, u, data = self.symbols
