@@ -12,7 +12,7 @@ import casadi as ca
 import numpy as np
 
 from eqlctl.arrays import Array
-from eqlctl.controllers import tracking, watch
+from eqlctl.controllers import confidence, tracking, watch
 from eqlctl.controllers.adaptation import FIXED, Adaptation
 from eqlctl.controllers.algebra import symmetric, wrapped
 from eqlctl.controllers.episode import Status
@@ -131,6 +131,7 @@ class _Filter:
         self.model, self.scales, self.sensors, self.memory = model, scales, sensors, Memory()
         self.count, self.dynamics = len(model.states), model.casadi_over([*adaptation.names, *disturbances])
         self.quantities, self.usual = quantities, ca.DM([model.parameters[name] for name in disturbances])
+        self.doubt = confidence.doubt(self.memory)
         self.earlier = self.memory.recall("disturbances", len(disturbances)) + self.usual
         sizes = dict.fromkeys(("state", "offset", "deviation"), self.count)
         self.layout = Layout(**sizes, disturbances=len(disturbances), is_blind=1, alarms=len(ALARMS))
@@ -163,6 +164,7 @@ class _Filter:
             *(each[self.read] for each in (scales.middle, scales.size, scales.is_sized, model.signals.is_angle))
         )
         is_used = is_finite * watch.believed(memory, calls, readings, gaps, allowance, usual)
+        confidence.note_misses(memory, self.doubt, is_used * gaps * (calls > 0), noise, scales.pace * model.dt)
         is_faulty = watch.frozen(memory, readings)
         may_learn = ca.mmin(is_used) * (1 - is_faulty) * (calls > watch.FINDING_STEPS)
         if self.adaptation.tracked:
@@ -193,7 +195,7 @@ class _Filter:
         belief = self.layout.join(
             state=start[:count],
             offset=offsets,
-            deviation=self._deviations(covariance),
+            deviation=self._deviations(covariance, noise),
             disturbances=present,
             is_blind=is_blind,
             alarms=alarms,
@@ -201,9 +203,10 @@ class _Filter:
         given = [memory.before, observation, last, self.values, measured]
         return dense_function("estimator", given, [memory.after, belief, values])
 
-    def _deviations(self, covariance: ca.SX) -> ca.SX:
+    def _deviations(self, covariance: ca.SX, noise: ca.SX) -> ca.SX:
         """Each state's error. An error in a rate moves its position until the feedback has caught up with it."""
         variances = ca.fmax(ca.diag(covariance)[: self.count], 0)
+        variances[self.read] += confidence.blind_spot(noise)
         for position, (rate, gain) in self.model.rates.items():
             variances[position] += variances[rate] * (gain / self.scales.pace) ** 2
         return ca.sqrt(variances)
@@ -248,7 +251,7 @@ class _Filter:
         changes = ca.DM(self.adaptation.changes)
         kept = tracking.persistence(memory, turn) if self.adaptation.tracked else ca.SX(1)
         fading = ca.diag(ca.vertcat(ca.DM.ones(self.first_tracked), *[kept] * changes.size1()))
-        covariance = symmetric(fading @ covariance @ fading) + ca.diagcat(ca.diag(spread**2), (1 - kept**2) * changes)
+        covariance = symmetric(fading @ covariance @ fading) + ca.diagcat(ca.diag((self.doubt * spread) ** 2), (1 - kept**2) * changes)
         values = ca.vertcat(self.values[:, 0], self.earlier)
         free, driven = (self.dynamics(estimate[:count], each, values) for each in (scales.neutral, inputs))
         explained = model.dt * (ca.fabs(free) + ca.fabs(driven - free))

@@ -115,10 +115,10 @@ class Goal:
         for name, weight in self._own_weights.items():
             weights[quantities.names.index(name)] = weight
 
-        # A position need not rest if its rate has a target of its own, or if it carries a moving output.
+        # A position need not rest if its rate has a course of its own, or if it carries a moving output.
         must_rest = ~(is_read & self.is_moving)
         for position, (rate, _) in model.rates.items():
-            must_rest[position] &= not is_targeted[rate]
+            must_rest[position] &= not (is_targeted[rate] and (self.is_moving or model.states[rate] in self.target))
         is_felt = np.isin(model.states, [each.name for rate in model.equations.values() for each in rate.free_symbols])
         wanted = quantities.middle.clip(quantities.low, quantities.high)
         wanted[count:first] = task.scales.neutral

@@ -14,7 +14,7 @@ from eqlctl.model.buffered import Buffered
 
 GUESSES = 8  # for each horizon
 FIRST_ITERATIONS, LATER_ITERATIONS = 150, 50  # spent on one guess before the first action, and after it
-CONVERGED = 1e-4
+CONVERGED = 1e-3  # of the cost: the later steps' iterations gain the rest
 PATIENCE = 8  # steps that a plan which is still improving has to arrive by itself, as after a new target
 
 

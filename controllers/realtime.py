@@ -19,6 +19,7 @@ from eqlctl.controllers.task import Task
 
 SHORT_STEP = 0.3
 SMALL_SAVING = 1e-3  # of the cost: a step that promises less is taken without a search for its length
+ENOUGH = 0.5  # of its promise: so is one that saves more
 LEAST_DAMPING, MOST_DAMPING = 1e-3, 1e5
 URGENCY, CLEARLY = 0.9, 0.5  # the weight of a breach for each stage that it is away, and the share that is less
 HUGE_COST = 1e30
@@ -66,6 +67,7 @@ class Solver:
             draft_inputs=(task.inputs, spare),
             multipliers=(task.limits, stages + 1),
             widths=(task.limits, stages + 1),
+            draft_cost=1,
             damping=1,
             flags=len(FLAGS),
         )
@@ -117,10 +119,13 @@ class Solver:
         laws, promise = self._laws(states, inputs, data, aim, old.damping)
         run, guide = self._runner(stages), [start, states[:, :-1], inputs, data, laws, aim.value, aim.gain]
         full = Run(*run(*guide, 1))
-        is_small = promise < SMALL_SAVING * (ca.fmin(ca.fabs(full.cost), ca.fabs(old.flags[FLAGS.index("cost")])) + 1)
+        is_small = promise < SMALL_SAVING * (ca.fmin(ca.fabs(full.cost), ca.fabs(old.draft_cost)) + 1)
         is_small *= ca.mmax(full.breaches) == 0
-        *found, saved, factor = _line_search(run)(1 - is_small, *guide, *full, promise)
+        # From the same start, the last cost is that of no step at all (Armijo's rule).
+        is_enough = (ca.norm_inf(start - old.states[:, 0]) + shift == 0) * (full.cost < old.draft_cost - ENOUGH * promise)
+        *found, saved, factor = _line_search(run)(1 - ca.logic_or(is_small, is_enough), *guide, *full, promise)
         best = followed = Run(*found)
+        new.draft_cost = best.cost
         if task.limits:
             new.draft_states, new.draft_inputs = ca.horzcat(start, best.later), best.inputs
             states, inputs = self._continued(old.states, old.inputs, start, shift, data, aim)
