@@ -1,12 +1,13 @@
 """From a target to the steady state nearest it and the LQR that holds it, in CasADi, for Python and C alike."""
 
 from functools import cached_property
+from types import SimpleNamespace
 from typing import Any
 
 import casadi as ca
 import numpy as np
 
-from eqlctl.controllers.algebra import clamp, least_squares, repeated, solve_definite, symmetric
+from eqlctl.controllers.algebra import clamp, either, least_squares, repeated, solve_definite, symmetric
 from eqlctl.controllers.layout import Layout
 from eqlctl.controllers.task import Task
 from eqlctl.model.buffered import dense_function
@@ -14,9 +15,9 @@ from eqlctl.model.buffered import dense_function
 STEADY = 1e-3  # sizes per radian of the fastest motion
 EXACT, HOLDABLE = 0.003, 0.1  # sizes by which the steady state differs from the target; an output must be exact
 # Weights of the search's residuals, each of which gives way only to those before it.
-DRIFT, LIMIT, OUTPUT, STATE, STAYING, OTHER = 1e4, 1e3, 1e2, 1.0, 0.1, 0.01
-SETTLING_STEPS = 4
-ROUNDS, ROUNDS_FOR_OUTPUTS = 4, 12  # of those steps, from a start that may be far
+DRIFT, LIMIT, OUTPUT, STATE, STAYING, OTHER = 1e4, 1e3, 1e2, 1.0, 0.3, 0.01
+SETTLING_STEPS, STILL = 4, 1e-5  # in a round; and the sizes under which a step ends the search
+ROUNDS, ROUNDS_FOR_OUTPUTS = 4, 12  # from a start that may be far
 INPUT_STARTS = (0.5, 0.8, 0.2)  # shares of the range: an input that enters as its square has no slope at zero
 POSES = 12  # further starts for outputs, since the nearest pose may be singular or beyond a limit
 LQR_STAGES, RENEWED_STAGES = 200, 8
@@ -60,16 +61,15 @@ class Aiming:
     def aim(self) -> ca.Function:
         """(aim, the present states, values) → the whole aim. Other starts are tried only if the first one fails."""
         task, vector, values = self._task, ca.MX.sym("aim", self.layout.size), ca.MX.sym("values", self._values)
-        present, aim = ca.MX.sym("present", task.states), self.layout.split(vector)
-        staying = aim.stays * (task.quantities.lifted(present) - aim.wanted[: task.states])
-        aim.wanted += ca.vertcat(staying, ca.DM.zeros(aim.wanted.numel() - task.states))
+        present = ca.MX.sym("present", task.states)
+        aim = self.layout.split(self._staying(self.layout.split(vector), task.quantities.lifted(present)))
         aim.point = aim.wanted[: self._variables]
         aim.rest = task.quantities.of(aim.point[: task.states], aim.point[task.states :])
         aim.by_offset, aim.by_disturbance = 0 * aim.by_offset, 0 * aim.by_disturbance
         aim.settled_at = values[len(task.parameters) :, 0]
         begun = self.layout.join(aim)
         first, miss = self._search(begun, values)
-        found = ca.Function.if_else("retry", *self._retries())(miss > EXACT, begun, first, values)
+        found = self._retries()(miss > EXACT, begun, first, values)
         aim = self.layout.split(found)
         value, gain = self._regulator(LQR_STAGES)(0 * aim.value, aim.rest, aim.weights, values)
         return ca.Function("aim", [vector, present, values], [self.layout.join(aim, value=value, gain=gain)])
@@ -97,14 +97,25 @@ class Aiming:
 
     @cached_property
     def _search(self) -> ca.Function:
-        """(aim, values) → as `_adopt`, from afar."""
-        vector, values = ca.MX.sym("aim", self.layout.size), ca.MX.sym("values", self._values)
-        rounds = ROUNDS_FOR_OUTPUTS if self._task.quantities.outputs.names else ROUNDS
-        settled = self.settle.mapaccum(rounds)(vector, repeated(values, rounds))[0][:, -1]
-        return ca.Function("search", [vector, values], self._adopt(settled, values))
+        """(aim, values) → as `_adopt`, from afar.
 
-    def _retries(self) -> tuple[ca.Function, ca.Function]:
-        """(the aim as begun, the first result, values) → the exact result nearest the start if any; or the first."""
+        Each round asks the states to stay where the last left them. A pull from far away would fight the outputs.
+        """
+        vector, values = ca.MX.sym("aim", self.layout.size), ca.MX.sym("values", self._values)
+        given, found = [vector, values, ca.MX.sym("length")], [vector, ca.MX(np.inf)]
+        settled, _, _, length = self.settle(vector, values)
+        aim = self.layout.split(settled)
+        again = either("round", given, [self._staying(aim, aim.point[: self._task.states]), length], given[::2])
+        for _ in range(ROUNDS_FOR_OUTPUTS if self._task.quantities.outputs.names else ROUNDS):
+            found = again(found[1] > STILL, found[0], values, found[1])
+        return ca.Function("search", [vector, values], self._adopt(found[0], values))
+
+    def _staying(self, aim: SimpleNamespace, states: ca.MX) -> ca.MX:
+        here, others = ca.vertsplit(aim.wanted, [0, self._task.states, aim.wanted.numel()])
+        return self.layout.join(aim, wanted=ca.vertcat(ca.if_else(aim.stays, states, here), others))
+
+    def _retries(self) -> ca.Function:
+        """(whether to, the aim as begun, the first result, values) → the nearest exact result, or else the first."""
         task, layout, count = self._task, self.layout, self._task.states
         given = [ca.MX.sym("begun", layout.size), ca.MX.sym("first", layout.size), ca.MX.sym("values", self._values)]
         aim, sizes = layout.split(given[0]), task.scales.size[:count]
@@ -112,8 +123,9 @@ class Aiming:
         reach = np.where(task.model.signals.is_angle, np.pi, sizes)
         poses = np.random.default_rng(0).uniform(-reach, reach, (POSES * bool(task.quantities.outputs.names), count))
         points = [ca.vertcat(x, task.low + share * (task.high - task.low)) for share in INPUT_STARTS]
-        points += [ca.vertcat(x + aim.stays * pose, u) for pose in poses]
         starts = [layout.join(aim, point=point) for point in points]
+        for pose in (x + aim.stays * each for each in poses):
+            starts.append(self._staying(layout.split(layout.join(aim, point=ca.vertcat(pose, u))), pose))
         starts.append(layout.join(aim, must_rest=aim.must_rest * (1 - aim.may_drift)))
         results, misses = self._search.map(len(starts))(ca.horzcat(*starts), repeated(given[2], len(starts)))
         best, least = given[1], ca.MX(np.inf)
@@ -122,7 +134,7 @@ class Aiming:
             distance = ca.sumsqr(away) + 1e6 * (place == len(starts) - 1)
             is_better = (miss <= EXACT) * (distance < least)
             best, least = ca.if_else(is_better, result, best), ca.if_else(is_better, distance, least)
-        return ca.Function("others", given, [best]), ca.Function("first", given, [given[1]])
+        return either("retry", given, [best], [given[1]])
 
     @cached_property
     def _adopt(self) -> ca.Function:

@@ -76,3 +76,8 @@ def box_minimum(hessian: ca.SX, gradient: ca.SX, mixed: ca.SX, low: ca.SX, high:
 def repeated(column: ca.MX, count: int) -> ca.MX:
     """Side by side. CasADi's own `repmat` of an empty column generates C that a strict compiler refuses."""
     return ca.repmat(column, 1, count) if column.numel() else ca.MX(0, count)
+
+
+def either(name: str, given: list[ca.MX], if_true: list[ca.MX], if_false: list[ca.MX]) -> ca.Function:
+    """(a flag, *given) → the results of one branch. Unlike `ca.if_else`, it does not compute the other."""
+    return ca.Function.if_else(name, ca.Function("yes", given, if_true), ca.Function("no", given, if_false))

@@ -77,7 +77,7 @@ class Standalone:
         course = solver.course.table(
             plan.stages + 1, reference=aim.rest, settled_at=aim.settled_at, disturbances=believed.disturbances
         )
-        improved = plan.solver.function(old.plan, now, vector, course)
+        improved = solver.iteration(plan.stages)(old.plan, now, vector, course)
 
         planned = plan.layout.split(improved)
         flags = dict(zip(FLAGS, ca.vertsplit(planned.flags)))

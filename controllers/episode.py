@@ -28,7 +28,7 @@ PRECEDENCE: tuple[Status, ...] = (
 
 
 def status_of(applies: Mapping[Status, Any]) -> Status:
-    return next((status for status in PRECEDENCE if applies.get(status)), "ok")
+    return next(filter(applies.get, PRECEDENCE), "ok")
 
 
 class Step(NamedTuple):

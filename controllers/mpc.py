@@ -114,7 +114,7 @@ class MPC:
         self.estimator = Estimator(plain, scales, sensors, self._delay, adaptation, model.disturbances, quantities)
         self.aiming = Aiming(task)
         self.solver = Solver(task, self.aiming.layout)
-        self._planner = Planner(self.solver, _horizons(task, horizon))
+        self._planner = Planner(self.solver, _horizons(task, horizon), not compile)
         self._ipopt = Ipopt(self.solver) if solver == "ipopt" else None
         self._search_budget = SEARCH_OPERATIONS_PER_SECOND * min(model.dt, 0.05) / self.solver.operations
         self.goal = Goal(self.solver, self.aiming, weights or {}, self._planner.horizons[-1])

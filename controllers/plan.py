@@ -1,7 +1,7 @@
 """A plan over a number of stages, and the search for one that arrives."""
 
 from collections.abc import Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import casadi as ca
 import numpy as np
@@ -28,27 +28,24 @@ class Situation(NamedTuple):
 
 class Plan:
     """Attributes:
-    vector: as `Solver.plan` lays it out.
+    vector: as `Solver.plan` lays it out. states: (stages + 1, plan states) and inputs: (stages, inputs) are in it.
     cost, saved, arrives, keeps_limits, diverges, is_early: the last iteration's `FLAGS`.
     """
 
+    stages: int
+    layout: Layout
+    solver: Buffered
+
     def __init__(self, layout: Layout, iteration: ca.Function) -> None:
-        self.stages, self.layout, self.solver = layout.shapes["inputs"][1], layout, Buffered(iteration)
+        self.__setstate__({"stages": layout.shapes["inputs"][1], "layout": layout, "solver": Buffered(iteration)})
         self.begin(self.states, self.inputs)
 
-    @property
-    def vector(self) -> Array:
-        return self.solver.inputs[0][0]
-
-    @property
-    def states(self) -> Array:
-        """(stages + 1, plan states)"""
-        return self.layout.view(self.vector, "states")
-
-    @property
-    def inputs(self) -> Array:
-        """(stages, inputs)"""
-        return self.layout.view(self.vector, "inputs")
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """A copy of a view is no view, so they are made anew."""
+        vars(self).update(state)
+        self.vector = self.solver.inputs[0][0]
+        self.states, self.inputs = (self.layout.view(self.vector, name) for name in ("states", "inputs"))
+        self._summary = self.vector[self.layout.spans["damping"].start :]
 
     def begin(self, states: Array, inputs: Array, damping: float = LEAST_DAMPING) -> None:
         self.vector[:] = 0
@@ -71,14 +68,12 @@ class Plan:
             own[:] = other.layout.view(other.vector, name)[: len(own)]
 
     def improve(self, situation: Situation, shift: bool = False) -> None:
-        solver, spans = self.solver, self.layout.spans
-        plan, now, aim, course = solver.inputs
-        now[0], aim[0], course[:] = situation.now, situation.aim, situation.course[: self.stages + 1]
-        now[0, 0], before = shift, plan[0, spans["damping"].start]
-        solver.run()
-        plan[:] = solver.outputs[0]
-        damping, self.cost, self.saved, *flags = plan[0, spans["damping"].start :].tolist()
-        self.arrives, self.keeps_limits, diverges, self.is_early = map(bool, flags)
+        (plan, now, aim, course), before = self.solver.inputs, self._summary.item(0)
+        now[...], aim[...], course[...] = situation.now, situation.aim, situation.course[: self.stages + 1]
+        now[0, 0] = shift
+        self.solver.run()
+        plan[...] = self.solver.outputs[0]
+        damping, self.cost, self.saved, self.arrives, self.keeps_limits, diverges, self.is_early = self._summary.tolist()
         self.diverges = diverges or self.cost >= HUGE_COST
         # A step that saves nothing shows convergence only if it was a full one and hardly damped.
         is_free = damping <= min(before, 1.0)
@@ -89,13 +84,13 @@ class Plan:
 class Planner:
     """Tries guesses over longer and longer horizons, all at once or a few iterations at a time."""
 
-    def __init__(self, solver: Solver, horizons: Sequence[int]) -> None:
+    def __init__(self, solver: Solver, horizons: Sequence[int], is_interpreted: bool) -> None:
         self._task, self.horizons = solver.task, horizons
         self._hasty = max(1, 2 * horizons[0] // 3)
         lengths = self._hasty, *horizons
         self._plans = {}
         for stages in lengths:
-            built = solver.plan(stages), solver.iteration(stages)
+            built = solver.plan(stages), solver.iteration(stages, unrolled=is_interpreted and stages == horizons[0])
             self._plans[stages] = Plan(*built), Plan(*built)
         self._rollouts = {stages: Buffered(_rollout(solver, stages)) for stages in lengths}
         self.restart()

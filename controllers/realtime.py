@@ -12,7 +12,7 @@ import casadi as ca
 import numpy as np
 
 from eqlctl.controllers import limits, sweeps
-from eqlctl.controllers.algebra import clamp, repeated
+from eqlctl.controllers.algebra import clamp, either, repeated
 from eqlctl.controllers.layout import Layout
 from eqlctl.controllers.scales import FAR
 from eqlctl.controllers.task import Task
@@ -22,6 +22,7 @@ SMALL_SAVING = 1e-3  # of the cost: a step that promises less is taken without a
 ENOUGH = 0.5  # of its promise: so is one that saves more
 LEAST_DAMPING, MOST_DAMPING = 1e-3, 1e5
 URGENCY, CLEARLY = 0.9, 0.5  # the weight of a breach for each stage that it is away, and the share that is less
+MOST_UNROLLED = 100_000  # operations; more take longer to build than they save
 HUGE_COST = 1e30
 FLAGS = ("cost", "saved", "arrives", "keeps_limits", "diverges", "is_early")
 
@@ -106,8 +107,12 @@ class Solver:
         )
         return ca.vertcat(task.quantities.lifted(now.state), now.last_input[task.remembered, 0]), data
 
-    def iteration(self, stages: int) -> ca.Function:
-        """(plan, now, aim, course) → the next plan."""
+    def iteration(self, stages: int, unrolled: bool = False) -> ca.Function:
+        """(plan, now, aim, course) → the next plan.
+
+        CasADi's interpreter runs small stages a quarter faster if they are `unrolled`; a compiler would only suffer.
+        """
+        unrolled &= stages * self.operations < MOST_UNROLLED
         task, layout, situation = self.task, self.plan(stages), self.situation(stages)
         memory, aim, shift = ca.MX.sym("plan", layout.size), self.aim.split(situation[1]), situation[0][0]
         old, new = layout.split(memory), layout.split(memory)
@@ -116,8 +121,8 @@ class Solver:
         draft = (old.draft_states, old.draft_inputs) if task.limits else (old.states, old.inputs)
         states, inputs = self._continued(*draft, start, shift, data, aim)
 
-        laws, promise = self._laws(states, inputs, data, aim, old.damping)
-        run, guide = self._runner(stages), [start, states[:, :-1], inputs, data, laws, aim.value, aim.gain]
+        laws, promise = self._laws(states, inputs, data, aim, old.damping, unrolled)
+        run, guide = self._runner(stages, unrolled), [start, states[:, :-1], inputs, data, laws, aim.value, aim.gain]
         full = Run(*run(*guide, 1))
         is_small = promise < SMALL_SAVING * (ca.fmin(ca.fabs(full.cost), ca.fabs(old.draft_cost)) + 1)
         is_small *= ca.mmax(full.breaches) == 0
@@ -151,7 +156,7 @@ class Solver:
         turns = is_angle * 2 * np.pi * ca.floor((start - states[:, 0]) / (2 * np.pi) + 0.5)
         return ca.horzcat(start, states[:, 1:] + ca.repmat(turns, 1, inputs.size2())), inputs
 
-    def _laws(self, states: ca.MX, inputs: ca.MX, data: ca.MX, aim: Any, damping: ca.MX) -> tuple[ca.MX, ca.MX]:
+    def _laws(self, states: ca.MX, inputs: ca.MX, data: ca.MX, aim: Any, damping: ca.MX, unrolled: bool) -> tuple[ca.MX, ca.MX]:
         """Each stage's law, and the cost that their steps are expected to save."""
         task, stages = self.task, inputs.size2()
         # A plan is a run of the model, so only its first stage has a defect, unless the model has changed since.
@@ -159,10 +164,13 @@ class Solver:
         after = task.advance.map(changed)(states[:, :changed], inputs[:, :changed], data[:, :changed])
         each = states[:, :-1], inputs, data[:, :-1], ca.horzcat(after, states[:, changed + 1 :]), states[:, 1:]
         end = self._ending(states[:, -1], data[:, -1], aim.value, aim.gain)[1]
-        values, laws = self._backward.mapaccum(stages)(end, *(table[:, ::-1] for table in each), damping)
-        return laws[:, ::-1], values[-1, -1]
+        sweep = self._backward.mapaccum(stages)
+        *given, scalar = *sweep.mx_in()[:-1], ca.MX.sym("damping")
+        values, laws = sweep(given[0], *(table[:, ::-1] for table in given[1:]), scalar)
+        sweep = ca.Function("sweep", [*given, scalar], [laws[:, ::-1], values[-1, -1]])
+        return (sweep.expand() if unrolled else sweep)(end, *each, damping)
 
-    def _runner(self, stages: int) -> ca.Function:
+    def _runner(self, stages: int, unrolled: bool) -> ca.Function:
         """(start, an old plan's states and inputs, data, laws, the LQR's value and gain, step length) → `Run`."""
         task, run = self.task, self._forward.mapaccum(stages)
         start, states, inputs, _, laws, _ = run.mx_in()
@@ -170,7 +178,8 @@ class Solver:
         lqr = self._ending.mx_in()[2:]
         found = Run(*run(start, states, inputs, data[:, :-1], laws, length))
         cost = ca.fmin(ca.sum2(found.cost) + self._ending(found.later[:, -1], data[:, -1], *lqr)[0], HUGE_COST)
-        return ca.Function("run", [start, states, inputs, data, laws, *lqr, length], found._replace(cost=cost))
+        run = ca.Function("run", [start, states, inputs, data, laws, *lqr, length], found._replace(cost=cost))
+        return run.expand() if unrolled else run
 
     def _verdict(self, states: ca.MX, breaches: ca.MX, data: ca.MX, aim: Any) -> ca.MX:
         """Whether the plan arrives, keeps the limits, diverges, and has arrived by half-way.
@@ -202,7 +211,7 @@ def _line_search(run: ca.Function) -> ca.Function:
     good = best.cost + 1e-6 * (ca.fabs(best.cost) + 1e-3)
     factor = ca.if_else(full.cost <= good, 0.25, ca.if_else(short.cost <= good, 1.5, 10))
     searched = [*best, still.cost - best.cost, factor]
-    return _either("line_search", [*guide, *full, promise], searched, [*full, promise, ca.MX(0.25)])
+    return either("line_search", [*guide, *full, promise], searched, [*full, promise, ca.MX(0.25)])
 
 
 def _fallback(run: ca.Function) -> ca.Function:
@@ -213,9 +222,4 @@ def _fallback(run: ca.Function) -> ca.Function:
     urgency = ca.DM(URGENCY ** np.arange(old.breaches.numel()))
     before, after = (each.breaches @ urgency for each in (old, draft))
     chosen = [ca.if_else(before < CLEARLY * after, *pair) for pair in zip([*old, older[4]], [*draft, laws])]
-    return _either("fallback", [*older, *draft, laws], chosen, [*draft, laws])
-
-
-def _either(name: str, given: list[ca.MX], if_true: list[ca.MX], if_false: list[ca.MX]) -> ca.Function:
-    """Only the branch that is taken is computed."""
-    return ca.Function.if_else(name, ca.Function("yes", given, if_true), ca.Function("no", given, if_false))
+    return either("fallback", [*older, *draft, laws], chosen, [*draft, laws])
