@@ -16,10 +16,12 @@ STEADY = 1e-3  # sizes per radian of the fastest motion
 EXACT, HOLDABLE = 0.003, 0.1  # sizes by which the steady state differs from the target; an output must be exact
 # Weights of the search's residuals, each of which gives way only to those before it.
 DRIFT, LIMIT, OUTPUT, STATE, STAYING, OTHER = 1e4, 1e3, 1e2, 1.0, 0.3, 0.01
+ROOM = 0.1  # sizes from a limit
 SETTLING_STEPS, STILL = 4, 1e-5  # in a round; and the sizes under which a step ends the search
 ROUNDS, ROUNDS_FOR_OUTPUTS = 4, 12  # from a start that may be far
 INPUT_STARTS = (0.5, 0.8, 0.2)  # shares of the range: an input that enters as its square has no slope at zero
 POSES = 12  # further starts for outputs, since the nearest pose may be singular or beyond a limit
+ROUGH = 1e3  # ranks a result that is only just exact after any other, and one that drifts last
 LQR_STAGES, RENEWED_STAGES = 200, 8
 
 
@@ -69,7 +71,7 @@ class Aiming:
         aim.settled_at = values[len(task.parameters) :, 0]
         begun = self.layout.join(aim)
         first, miss = self._search(begun, values)
-        found = self._retries()(miss > EXACT, begun, first, values)
+        found = self._retries()(miss > EXACT / 10, begun, first, miss, values)
         aim = self.layout.split(found)
         value, gain = self._regulator(LQR_STAGES)(0 * aim.value, aim.rest, aim.weights, values)
         return ca.Function("aim", [vector, present, values], [self.layout.join(aim, value=value, gain=gain)])
@@ -115,10 +117,11 @@ class Aiming:
         return self.layout.join(aim, wanted=ca.vertcat(ca.if_else(aim.stays, states, here), others))
 
     def _retries(self) -> ca.Function:
-        """(whether to, the aim as begun, the first result, values) → the nearest exact result, or else the first."""
+        """(whether to, the aim as begun, the first result and its miss, values) → the nearest exact result, or else the first."""
         task, layout, count = self._task, self.layout, self._task.states
-        given = [ca.MX.sym("begun", layout.size), ca.MX.sym("first", layout.size), ca.MX.sym("values", self._values)]
-        aim, sizes = layout.split(given[0]), task.scales.size[:count]
+        lengths = {"begun": layout.size, "first": layout.size, "miss": 1, "values": self._values}
+        begun, first, first_miss, values = given = [ca.MX.sym(*each) for each in lengths.items()]
+        aim, sizes = layout.split(begun), task.scales.size[:count]
         x, u = aim.point[:count], aim.point[count:]
         reach = np.where(task.model.signals.is_angle, np.pi, sizes)
         poses = np.random.default_rng(0).uniform(-reach, reach, (POSES * bool(task.quantities.outputs.names), count))
@@ -127,14 +130,14 @@ class Aiming:
         for pose in (x + aim.stays * each for each in poses):
             starts.append(self._staying(layout.split(layout.join(aim, point=ca.vertcat(pose, u))), pose))
         starts.append(layout.join(aim, must_rest=aim.must_rest * (1 - aim.may_drift)))
-        results, misses = self._search.map(len(starts))(ca.horzcat(*starts), repeated(given[2], len(starts)))
-        best, least = given[1], ca.MX(np.inf)
+        results, misses = self._search.map(len(starts))(ca.horzcat(*starts), repeated(values, len(starts)))
+        best, least = first, ca.if_else(first_miss <= EXACT, ROUGH, np.inf)
         for place, (result, miss) in enumerate(zip(ca.horzsplit(results), ca.horzsplit(misses))):
             away = aim.stays * task.miss(task.at_rest(layout.split(result).rest)[0], aim.rest)[:count] / sizes
-            distance = ca.sumsqr(away) + 1e6 * (place == len(starts) - 1)
+            distance = ca.sumsqr(away) + ROUGH * ((miss > EXACT / 10) + 2 * (place == len(starts) - 1))
             is_better = (miss <= EXACT) * (distance < least)
             best, least = ca.if_else(is_better, result, best), ca.if_else(is_better, distance, least)
-        return either("retry", given, [best], [given[1]])
+        return either("retry", given, [best], [first])
 
     @cached_property
     def _adopt(self) -> ca.Function:
@@ -184,8 +187,11 @@ class Aiming:
         idle = ca.vertcat(ca.if_else(aim.stays, STAYING, OTHER), OTHER * ca.SX.ones(task.inputs))
         pulls = ca.vertcat(ca.if_else(aim.is_targeted[:first], STATE, idle), OUTPUT * aim.is_targeted[first:, 0])
         misses = pulls * (reached - aim.wanted) / sizes
-        beyond = ca.fmax(quantities.excess(reached)[np.flatnonzero(quantities.limited >= first).tolist(), 0], 0)
-        residual = ca.vertcat(DRIFT * drift, LIMIT * beyond, misses)
+        # A state that is free to choose its place keeps some way off its limits, if it can.
+        is_free = ca.vertcat(aim.stays, ca.SX(len(sizes) - task.states, 1))[quantities.limited.tolist(), 0]
+        excess = quantities.excess(reached)
+        beyond, near = ca.fmax(excess + STILL * is_free, 0), is_free * ca.fmax(excess + ROOM, 0)
+        residual = ca.vertcat(DRIFT * drift, LIMIT * beyond, STATE * near, misses)
         slopes = ca.jacobian(residual, point) @ ca.diag(sizes[:first])
         if quantities.outputs.names:  # damping by the outputs' own miss gets past a singular pose
             damping = ca.norm_2(misses[first:]) / 2 * ca.SX.eye(first)[: task.states, :]
@@ -198,7 +204,12 @@ class Aiming:
         Over a finite time it exists even where some state cannot be steered.
         """
         value, *given = ca.MX.sym("value", self._task.size, self._task.size), *self._linearised.mx_in()
-        results = self._riccati.mapaccum(stages)(value, *self._linearised(*given))
+        matrices = self._riccati.mx_in()
+        # In blocks, since each stage's result takes memory in the C export.
+        block = [each[:, -self._task.size :] for each in self._riccati.mapaccum(RENEWED_STAGES)(*matrices)]
+        results = ca.Function("block", matrices, block).mapaccum(stages // RENEWED_STAGES)(
+            value, *self._linearised(*given)
+        )
         found = [each[:, -self._task.size :] for each in results]
         return ca.Function("regulator", [value, *given], [ca.if_else(ca.fabs(a) < np.inf, a, 0) for a in found])
 

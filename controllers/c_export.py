@@ -20,7 +20,7 @@ from eqlctl.model.form import SIDES
 from eqlctl.model.model import Model
 
 REALS = {"double": ("double", 8), "single": ("float", 4)}
-BYTES_PER_STATEMENT, STACK_PER_CALL = 7.5, 400  # measured with GCC
+BYTES_PER_STATEMENT, STACK_PER_CALL = 16, 400  # measured with GCC
 _MATHS = r"\b((?:a?(?:sin|cos|tan)h?|atan2|exp(?:m1)?|log(?:1p)?|sqrt|pow|f(?:abs|min|max|mod)|floor|ceil|hypot|erf"
 _MATHS += r"|copysign|remainder))\("
 _FRACTION = r"(?<![\w.])(\d+\.\d*(?:e[+-]?\d+)?|\d+e[+-]?\d+)(?![\w.])"

@@ -251,7 +251,9 @@ class _Filter:
         changes = ca.DM(self.adaptation.changes)
         kept = tracking.persistence(memory, turn) if self.adaptation.tracked else ca.SX(1)
         fading = ca.diag(ca.vertcat(ca.DM.ones(self.first_tracked), *[kept] * changes.size1()))
-        covariance = symmetric(fading @ covariance @ fading) + ca.diagcat(ca.diag((self.doubt * spread) ** 2), (1 - kept**2) * changes)
+        covariance = symmetric(fading @ covariance @ fading) + ca.diagcat(
+            ca.diag((self.doubt * spread) ** 2), (1 - kept**2) * changes
+        )
         values = ca.vertcat(self.values[:, 0], self.earlier)
         free, driven = (self.dynamics(estimate[:count], each, values) for each in (scales.neutral, inputs))
         explained = model.dt * (ca.fabs(free) + ca.fabs(driven - free))

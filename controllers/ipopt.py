@@ -9,6 +9,7 @@ from eqlctl.controllers.realtime import Solver
 
 OPTIONS = {
     "expand": True,
+    "calc_lam_p": False,
     "print_time": False,
     "show_eval_warnings": False,
     "ipopt": {"print_level": 0, "sb": "yes", "max_iter": 50, "max_wall_time": 1.0, "mu_init": 1e-4, "tol": 1e-6},

@@ -49,7 +49,10 @@ def excesses(task: Task, z: ca.SX, after: ca.SX, bend: ca.SX, data: ca.SX) -> ca
     x, travel, share = z[: task.states], (after - z)[: task.states], task.stage.split(data).share
     checks = min(task.stride, MOST_CHECKS_OF_OUTPUTS if (task.quantities.limited >= task.states).any() else MOST_CHECKS)
     parts = [1 - ca.fmin(left / checks, share - 1 / task.stride) / share for left in range(1, checks)]
-    points = [after[: task.states], *(x + part * (travel + (1 - part) * (bend @ ca.vertcat(1 - part, -part))) for part in parts)]
+    points = [
+        after[: task.states],
+        *(x + part * (travel + (1 - part) * (bend @ ca.vertcat(1 - part, -part))) for part in parts),
+    ]
     return ca.horzcat(*map(task.quantities.excess_at, points))
 
 

@@ -91,7 +91,9 @@ class MPC:
         ends = checked_limits({} if limits is None else limits, plain.signals.variables + self.outputs.names)
         found = courses(plain, self.outputs.names, target)
         wanted, speeds = {name: course(0.0) for name, course in found.items()}, speeds_of(plain, found)
-        scales = scales_of(self.actuators.model, {n: e for n, e in ends.items() if n not in self.outputs.names}, wanted, speeds)
+        scales = scales_of(
+            self.actuators.model, {n: e for n, e in ends.items() if n not in self.outputs.names}, wanted, speeds
+        )
         point = np.array([wanted.get(name, value) for name, value in zip(plain.signals.variables, scales.middle)])
         require_no_poles(plain, scales, point)
         self._adaptation = adaptation = adaptation_of(plain, scales, point, adapt, model.disturbances)

@@ -15,6 +15,7 @@ from eqlctl.model.buffered import Buffered
 GUESSES = 8  # for each horizon
 FIRST_ITERATIONS, LATER_ITERATIONS = 150, 50  # spent on one guess before the first action, and after it
 CONVERGED = 1e-3  # of the cost: the later steps' iterations gain the rest
+POLISH = 25  # more iterations on the first plan, in which its limits' widths narrow
 PATIENCE = 8  # steps that a plan which is still improving has to arrive by itself, as after a new target
 
 
@@ -73,7 +74,9 @@ class Plan:
         now[0, 0] = shift
         self.solver.run()
         plan[...] = self.solver.outputs[0]
-        damping, self.cost, self.saved, self.arrives, self.keeps_limits, diverges, self.is_early = self._summary.tolist()
+        damping, self.cost, self.saved, self.arrives, self.keeps_limits, diverges, self.is_early = (
+            self._summary.tolist()
+        )
         self.diverges = diverges or self.cost >= HUGE_COST
         # A step that saves nothing shows convergence only if it was a full one and hardly damped.
         is_free = damping <= min(before, 1.0)
@@ -122,6 +125,8 @@ class Planner:
         for stages in self.horizons:
             shorter = self._best_of(stages, shorter, situation)
             if shorter.arrives:
+                for _ in range(POLISH):
+                    shorter.improve(situation)
                 return shorter
             failed.append(shorter)
         self.is_exhausted = True
@@ -152,10 +157,16 @@ class Planner:
         return shorter if shorter.arrives else plan
 
     def challenge(self, current: Plan, situation: Situation, shift: bool, stage_budget: float) -> Plan:
-        """Spend a bounded effort on other guesses. Gives one that arrives, or else `current`."""
+        """Spend a bounded effort on other guesses. Gives one that arrives, or else `current`.
+
+        While that is still improving, only the LQR's guess is tried, once.
+        """
         self._waited += 1
         if self._waited <= PATIENCE and not current.is_settled and self._challenger is None:
-            return current
+            first = self._waited == 1 and self._begin(self.horizons[0], None, situation, current)
+            if first:
+                first.improve(situation)
+            return first if first and first.arrives else current
         while stage_budget > 0:
             if self._challenger is None:
                 self._challenger, shift = self._begin(*self._next_guess(), situation, current), False

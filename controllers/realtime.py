@@ -22,6 +22,7 @@ SMALL_SAVING = 1e-3  # of the cost: a step that promises less is taken without a
 ENOUGH = 0.5  # of its promise: so is one that saves more
 LEAST_DAMPING, MOST_DAMPING = 1e-3, 1e5
 URGENCY, CLEARLY = 0.9, 0.5  # the weight of a breach for each stage that it is away, and the share that is less
+JUMP = 1.5  # sizes in one step: what a plan has learned of the limits no longer holds after that
 MOST_UNROLLED = 100_000  # operations; more take longer to build than they save
 HUGE_COST = 1e30
 FLAGS = ("cost", "saved", "arrives", "keeps_limits", "diverges", "is_early")
@@ -116,7 +117,9 @@ class Solver:
         task, layout, situation = self.task, self.plan(stages), self.situation(stages)
         memory, aim, shift = ca.MX.sym("plan", layout.size), self.aim.split(situation[1]), situation[0][0]
         old, new = layout.split(memory), layout.split(memory)
-        multipliers, widths = _shifted(old.multipliers, shift), _shifted(old.widths, shift)
+        moved = task.quantities.lifted(self.now.split(situation[0]).belief[:, 0]) - old.states[: task.states, 0]
+        is_stale = ca.norm_inf(moved / task.sizes[: task.states]) > JUMP
+        multipliers, widths = (_shifted((1 - is_stale) * each, shift) for each in (old.multipliers, old.widths))
         start, data = self.stages(situation, multipliers, widths)
         draft = (old.draft_states, old.draft_inputs) if task.limits else (old.states, old.inputs)
         states, inputs = self._continued(*draft, start, shift, data, aim)
@@ -127,14 +130,24 @@ class Solver:
         is_small = promise < SMALL_SAVING * (ca.fmin(ca.fabs(full.cost), ca.fabs(old.draft_cost)) + 1)
         is_small *= ca.mmax(full.breaches) == 0
         # From the same start, the last cost is that of no step at all (Armijo's rule).
-        is_enough = (ca.norm_inf(start - old.states[:, 0]) + shift == 0) * (full.cost < old.draft_cost - ENOUGH * promise)
+        is_enough = (ca.norm_inf(start - old.states[:, 0]) + shift == 0) * (
+            full.cost < old.draft_cost - ENOUGH * promise
+        )
         *found, saved, factor = _line_search(run)(1 - ca.logic_or(is_small, is_enough), *guide, *full, promise)
         best = followed = Run(*found)
         new.draft_cost = best.cost
         if task.limits:
             new.draft_states, new.draft_inputs = ca.horzcat(start, best.later), best.inputs
             states, inputs = self._continued(old.states, old.inputs, start, shift, data, aim)
-            older = [start, states[:, :-1], inputs, data, _shifted(old.laws, shift, ca.vertcat(ca.vec(aim.gain), ca.DM.zeros(task.inputs))), aim.value, aim.gain]
+            older = [
+                start,
+                states[:, :-1],
+                inputs,
+                data,
+                _shifted(old.laws, shift, ca.vertcat(ca.vec(aim.gain), ca.DM.zeros(task.inputs))),
+                aim.value,
+                aim.gain,
+            ]
             *safer, new.laws = _fallback(run)(ca.mmax(best.breaches) > 0, *older, *best, laws)
             followed = Run(*safer)
             step = limits.Step(factor < 1, is_small, promise, old.damping, best.pressures, full.pressures)
@@ -147,7 +160,9 @@ class Solver:
         new.damping = clamp(old.damping * factor, LEAST_DAMPING, MOST_DAMPING)
         return ca.Function(f"iteration_{stages}", [memory, *situation], [layout.join(new)])
 
-    def _continued(self, states: ca.MX, inputs: ca.MX, start: ca.MX, shift: ca.MX, data: ca.MX, aim: Any) -> tuple[ca.MX, ca.MX]:
+    def _continued(
+        self, states: ca.MX, inputs: ca.MX, start: ca.MX, shift: ca.MX, data: ca.MX, aim: Any
+    ) -> tuple[ca.MX, ca.MX]:
         """An old plan from the present state on, in the same turn of each angle. The LQR drives a new last stage."""
         task = self.task
         beyond, last = self._extension(states[:, -1], data[:, -2], aim.gain)
@@ -156,7 +171,9 @@ class Solver:
         turns = is_angle * 2 * np.pi * ca.floor((start - states[:, 0]) / (2 * np.pi) + 0.5)
         return ca.horzcat(start, states[:, 1:] + ca.repmat(turns, 1, inputs.size2())), inputs
 
-    def _laws(self, states: ca.MX, inputs: ca.MX, data: ca.MX, aim: Any, damping: ca.MX, unrolled: bool) -> tuple[ca.MX, ca.MX]:
+    def _laws(
+        self, states: ca.MX, inputs: ca.MX, data: ca.MX, aim: Any, damping: ca.MX, unrolled: bool
+    ) -> tuple[ca.MX, ca.MX]:
         """Each stage's law, and the cost that their steps are expected to save."""
         task, stages = self.task, inputs.size2()
         # A plan is a run of the model, so only its first stage has a defect, unless the model has changed since.

@@ -1,5 +1,6 @@
 """Small systems with known equations, simulated without the package's own integrator."""
 
+import casadi as ca
 import gymnasium as gym
 import numpy as np
 import sympy
@@ -91,3 +92,22 @@ def write_log(path, table, header="t,theta,omega,u"):
 def read_pendulum(paths, **options):
     columns = {"time": "t", "states": ["theta", "omega"], "inputs": ["u"], "angles": ["theta"]}
     return eqlctl.read_logs(paths, **columns | options)
+
+
+def joints_model():
+    """Three rods of 0.5 m in a level plane, each turned by a geared motor."""
+    rates = {name: f"{name}_dot" for name in "abc"} | {f"{name}_dot": f"8*u{name} - {name}_dot" for name in "abc"}
+    return eqlctl.Model.from_equations(
+        rates, inputs={f"u{name}": (-2, 2) for name in "abc"}, dt=0.02, angles=list("abc")
+    )
+
+
+def tool(angles, library=np):
+    leans = angles[0], angles[0] + angles[1], angles[0] + angles[1] + angles[2]
+    return [sum(map(wave, leans)) / 2 for wave in (library.sin, library.cos)]
+
+
+TOOL = {
+    "across": lambda v: tool([v[name] for name in "abc"], ca)[0],
+    "up": lambda v: tool([v[name] for name in "abc"], ca)[1],
+}

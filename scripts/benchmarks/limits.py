@@ -36,7 +36,9 @@ JOBS = {
     "speed": Job(Rig(_AXIS, {"v": (-1, 1)}, (1, 1), seconds=8), [{"x": 3}, {"x": -1}]),
     "speed, weight 10,000": Job(Rig(_AXIS, {"v": (-1, 1)}, (1, 1), seconds=6), [{"x": 3}, {"x": 1}], {"x": 1e4}),
     "target on the limit": Job(Rig(_AXIS, {"x": (-1, 1)}, (1, 1), seconds=6), [{"x": 1}, {"x": -1}], {"x": 100}),
-    "pendulum's rate": Job(Rig(swing("{2}*u - {9.81}*sin(a)", 9), {"w": (-2, 2)}, (1, 2), 0.01, 5), [{"a": 3}, {"a": 1}]),
+    "pendulum's rate": Job(
+        Rig(swing("{2}*u - {9.81}*sin(a)", 9), {"w": (-2, 2)}, (1, 2), 0.01, 5), [{"a": 3}, {"a": 1}]
+    ),
     "short rail": Job(Rig(_CART, {"x": (-0.3, 0.3)}, (0.3, 1, 1, 3)), [_UP]),
     "cart's speed": Job(Rig(_CART, {"x": (-2, 2), "v": (-1.2, 1.2)}, (1, 1, 1, 3)), [_UP, {"x": 1.5, "a": 0}]),
     "pole's lean": Job(

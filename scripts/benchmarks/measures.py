@@ -84,7 +84,12 @@ def is_upright(episode: Episode, env: gym.Env) -> bool:
     """Every true angle within 0.2 rad of its target for the last 5 s, and no stop touched."""
     plant: Any = env.unwrapped
     angles = {name: value for name, value in plant.target.items() if name in plant.angles}
-    # A rod's lean is the sum of the relative angles up to it.
-    leans = np.cumsum(episode.states[:, [name[:5] == "theta" and name in angles for name in plant.observes]], axis=1)
-    is_straight = bool(np.abs(wrap(leans[episode.time >= episode.time[-1] - 5])).max() <= 0.2)
-    return is_straight and episode.holds(angles, 0.2, seconds=5) and not episode.touched_stop
+    return largest_lean(episode, env) <= 0.2 and episode.holds(angles, 0.2, seconds=5) and not episode.touched_stop
+
+
+def largest_lean(episode: Episode, env: gym.Env) -> float:
+    """Of any rod from upright, over the last 5 s. It is the sum of the relative angles up to that rod."""
+    plant: Any = env.unwrapped
+    is_rod = [name[:5] == "theta" and name in plant.angles and name in plant.target for name in plant.observes]
+    leans = np.cumsum(episode.states[:, np.flatnonzero(is_rod)], axis=1)
+    return float(np.abs(wrap(leans[episode.time >= episode.time[-1] - 5])).max())
