@@ -117,7 +117,7 @@ class Aiming:
         return self.layout.join(aim, wanted=ca.vertcat(ca.if_else(aim.stays, states, here), others))
 
     def _retries(self) -> ca.Function:
-        """(whether to, the aim as begun, the first result and its miss, values) → the nearest exact result, or else the first."""
+        """(a flag, the aim as begun, the first result and its miss, values) → the nearest exact one, else the first."""
         task, layout, count = self._task, self.layout, self._task.states
         lengths = {"begun": layout.size, "first": layout.size, "miss": 1, "values": self._values}
         begun, first, first_miss, values = given = [ca.MX.sym(*each) for each in lengths.items()]
@@ -203,7 +203,7 @@ class Aiming:
 
         Over a finite time it exists even where some state cannot be steered.
         """
-        value, *given = ca.MX.sym("value", self._task.size, self._task.size), *self._linearised.mx_in()
+        value, given = ca.MX.sym("value", self._task.size, self._task.size), self._linearised.mx_in()
         matrices = self._riccati.mx_in()
         # In blocks, since each stage's result takes memory in the C export.
         block = [each[:, -self._task.size :] for each in self._riccati.mapaccum(RENEWED_STAGES)(*matrices)]

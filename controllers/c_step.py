@@ -94,7 +94,7 @@ class Standalone:
         return ca.Function(name, [memory, observation], [later, action, status])
 
     def setter(self, name: str) -> ca.Function:
-        """(memory, a value for each name in the target) → (memory, status). A target that is refused changes nothing."""
+        """(memory, a value for each name in the target) → (memory, status). One that is refused changes nothing."""
         policy, layout, quantities = self._policy, self._policy.aiming.layout, self._policy.task.quantities
         places = [quantities.names.index(each) for each in policy.goal.target]
         memory, values = ca.MX.sym("memory", self.layout.size), ca.MX.sym("target", len(places))

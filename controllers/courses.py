@@ -30,7 +30,7 @@ def courses(model: Model, outputs: Sequence[str], target: Target) -> dict[str, C
 
 
 def speeds_of(model: Model, found: Mapping[str, Callable[[float], float]]) -> dict[str, float]:
-    """How fast each position's or other state's course usually moves at first. A jump is no speed, and nor is a rate's."""
+    """How fast each course usually moves at first, unless it is that of a rate. A jump is no speed."""
     rates, times = [model.states[rate] for rate, _ in model.rates.values()], model.dt * np.arange(0, SPEED_STEPS, 5)
     speeds = {
         name: [abs(rate_of(course, model.dt, 1.0, name in model.angles, time)) for time in times.tolist()]

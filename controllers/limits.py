@@ -119,7 +119,7 @@ def _depths(task: Task, z: ca.SX, excess: ca.SX, data: ca.SX) -> tuple[ca.SX, ca
 
 
 def _clearances(task: Task, data: ca.SX) -> ca.SX:
-    """(limits,) how far the reference is from each. A path that crosses an obstacle's edge is not meant to stay there."""
+    """(limits,) how far the reference is from each. A path across an obstacle's edge is not meant to stay on it."""
     stage, limited = task.stage.split(data), task.quantities.limited
     is_crossed = ca.sparsify(ca.DM(limited >= task.states)) * (stage.weights[limited.tolist(), 0] == 0)
     return ca.fabs(task.quantities.excess(stage.reference)) + is_crossed

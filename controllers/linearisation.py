@@ -4,8 +4,13 @@ from typing import NamedTuple
 
 import casadi as ca
 import numpy as np
+import sympy
 
+from eqlctl.arrays import Array
+from eqlctl.controllers.algebra import clamp
 from eqlctl.model.model import Model
+
+SECANT = 0.05  # of an input's range, to each side: about what feedback moves it by
 
 
 class Motion(NamedTuple):
@@ -27,9 +32,23 @@ class Motion(NamedTuple):
         return Motion(ca.diagcat(outer, ca.SX.eye(more)), ca.vertcat(inner, picked)) if more else self
 
 
-def exact_motion(after: ca.SX, x: ca.SX, u: ca.SX) -> Motion:
-    count = x.numel()
-    return Motion(ca.horzcat(ca.SX(count, count), ca.SX.eye(count)), ca.jacobian(after, ca.vertcat(x, u)))
+def steep_inputs(model: Model) -> list[int]:
+    """Those under a root or a logarithm, whose slope is infinite somewhere and no guide anywhere near there."""
+    rates = sympy.Tuple(*model.equations.values())
+    roots = [each.base for each in rates.atoms(sympy.Pow) if each.exp.is_number and 0 < each.exp < 1]
+    names = {symbol.name for each in (*roots, *rates.atoms(sympy.log)) for symbol in each.free_symbols}
+    return [column for column, name in enumerate(model.inputs) if name in names]
+
+
+def differentiated_motion(after: ca.SX, x: ca.SX, u: ca.SX, steep: list[int], low: Array, high: Array) -> Motion:
+    """The exact derivative, but with a secant for each steep input."""
+    count, slopes = x.numel(), ca.jacobian(after, ca.vertcat(x, u))
+    for column in steep:
+        reach = SECANT * (high[column] - low[column])
+        ends = [clamp(u[column] + side * reach, low[column], high[column]) for side in (-1, 1)]
+        lower, upper = (ca.substitute(after, u[column], end) for end in ends)
+        slopes[:, count + column] = (upper - lower) / (ends[1] - ends[0])
+    return Motion(ca.horzcat(ca.SX(count, count), ca.SX.eye(count)), slopes)
 
 
 def midpoint_motion(

@@ -29,7 +29,7 @@ FLAGS = ("cost", "saved", "arrives", "keeps_limits", "diverges", "is_early")
 
 
 class Run(NamedTuple):
-    """The model's path under a law. All but `cost` have a column for each stage; the rest are as in `limits.penalty`."""
+    """The model's path under a law. All but `cost` have a column for each stage. See also `limits.penalty`."""
 
     later: Any
     inputs: Any
@@ -182,7 +182,7 @@ class Solver:
         each = states[:, :-1], inputs, data[:, :-1], ca.horzcat(after, states[:, changed + 1 :]), states[:, 1:]
         end = self._ending(states[:, -1], data[:, -1], aim.value, aim.gain)[1]
         sweep = self._backward.mapaccum(stages)
-        *given, scalar = *sweep.mx_in()[:-1], ca.MX.sym("damping")
+        given, scalar = sweep.mx_in()[:-1], ca.MX.sym("damping")
         values, laws = sweep(given[0], *(table[:, ::-1] for table in given[1:]), scalar)
         sweep = ca.Function("sweep", [*given, scalar], [laws[:, ::-1], values[-1, -1]])
         return (sweep.expand() if unrolled else sweep)(end, *each, damping)

@@ -14,7 +14,7 @@ import numpy as np
 from eqlctl.arrays import Array
 from eqlctl.controllers.algebra import convexified, wrapped
 from eqlctl.controllers.layout import Layout
-from eqlctl.controllers.linearisation import Motion, exact_motion, midpoint_motion
+from eqlctl.controllers.linearisation import Motion, differentiated_motion, midpoint_motion, steep_inputs
 from eqlctl.controllers.outputs import Named, Rule, traced
 from eqlctl.controllers.quantities import Quantities
 from eqlctl.controllers.scales import Scales
@@ -60,7 +60,9 @@ class Task:
         self.stride = 1 if is_coarse_map else self.ideal_stride
         self.seconds = self.stride * model.dt
         stepping = model.stepping if is_coarse_map else scales.stepping(self.seconds)
-        self._implicit = model.casadi_implicit(named) if stepping == Stepping() and not model.bounds else None
+        self._steep = steep_inputs(model)
+        is_smooth = stepping == Stepping() and not (model.bounds or self._steep)
+        self._implicit = model.casadi_implicit(named) if is_smooth else None
         input_sizes = scales.size[self.states :]
         self.sizes = np.concatenate([scales.size[: self.states], input_sizes[self.remembered], input_sizes])
         count = len(quantities.names)
@@ -101,10 +103,11 @@ class Task:
         return self.dynamics(x, u, stage.values) + stage.offset * ca.sparsify(ca.DM(1 - self.model.is_position))
 
     def motion(self, z: ca.SX, u: ca.SX, data: ca.SX, after: ca.SX) -> Motion:
-        """Several substeps, a bound or a simulator's map have no smooth flow to go by, so they are differentiated."""
+        """With substeps, bounds, steep inputs or a simulator's map, no smooth flow stands for the step itself."""
         stage, x = self.stage.split(data), z[: self.states]
         if self._implicit is None:
-            return exact_motion(self.advance(z, u, data)[: self.states], x, u).remembering(self.remembered)
+            step = self.advance(z, u, data)[: self.states]
+            return differentiated_motion(step, x, u, self._steep, self.low, self.high).remembering(self.remembered)
         travel, seconds = after[: self.states] - x, stage.share * self.seconds
         middle, rate = x + travel / 2, travel / seconds - stage.offset
         motion = midpoint_motion(self.model, self._implicit, middle, rate, u, stage.values, seconds)

@@ -20,7 +20,7 @@ _SWAY = "(u + 0.09*w**2*sin(a) - 2.2*sin(a)*cos(a))/(1.3 - 0.225*cos(a)**2)"
 _POLE = {"x": "v", "a": "w", "v": _SWAY, "w": f"24.5*sin(a) - 2.5*cos(a)*{_SWAY}"}
 _CART = Plant(_POLE, {"u": (-10, 10)}, (0, np.pi, 0, 0), (), ("a",))
 _TANKS = {"upper": "{0.5}*u - {0.3}*sqrt(upper)", "lower": "0.3*sqrt(upper) - 0.25*sqrt(lower)"}
-_UP = {"x": 0, "a": 0}
+_UP = {"x": 0.0, "a": 0.0}
 
 
 class Job(NamedTuple):

@@ -1,5 +1,6 @@
 """Plants with several joints, each from two random trials of 10 s."""
 
+import warnings
 from time import perf_counter
 from typing import Any
 
@@ -7,9 +8,11 @@ import gymnasium as gym
 import harness
 import measures
 import numpy as np
+from scipy.linalg import solve_discrete_are, solve_discrete_lyapunov
 
 import eqlctl
 from eqlctl.envs.chains import Chain
+from eqlctl.envs.plant import HINGE_NOISE
 from eqlctl.experiments.grid import grid
 
 PLANTS = ["CartDoublePendulum", "Furuta", "Acrobot"]
@@ -35,14 +38,18 @@ def learn(env: gym.Env, seed: int) -> tuple[eqlctl.Model, dict[str, Any]]:
 def swing(plant: str, noise: float, seed: int) -> dict[str, Any]:
     env = gym.make(f"eqlctl/{plant}-v0", sensor_noise=noise)
     model, result = learn(env, seed)
-    if noise:
-        return result | {"≤ 3%": result["error"] <= 0.03}
-    episode = measures.swing_up(env, measures.default_policy(model, env), seed + 1)
+    warnings.simplefilter("ignore", eqlctl.EqlctlWarning)  # the trials never reach the top
+    began = perf_counter()
+    policy = measures.default_policy(model, env)
+    built, episode = perf_counter() - began, measures.swing_up(env, policy, seed + 1)
+    median, slow = np.quantile(episode.step_times[1:], [0.5, 0.99])
     return result | {
-        "≤ 1e-3": result["error"] <= 1e-3,
+        "rods upright": measures.largest_lean(episode, env) <= 0.2 and not episode.touched_stop,
+        "largest lean": measures.largest_lean(episode, env),
         "swing-up": measures.is_upright(episode, env),
-        "median step ms": 1e3 * np.median(episode.step_times),
-        "first plan s": episode.step_times[0],
+        "median step ms": 1e3 * median,
+        "p99/median": slow / median,
+        "build and first call s": built + episode.step_times[0],
     }
 
 
@@ -50,9 +57,26 @@ def arms(joints: int, seed: int) -> dict[str, Any]:
     return learn(arm(joints), seed)[1]
 
 
+def least_sway(noise: float) -> dict[str, Any]:
+    """The acrobot's deviations at the top under the best linear control of each, with the true model and any torque."""
+    truth, nudge = measures.true_model(gym.make("eqlctl/Acrobot-v0")), 1e-6
+    motion = np.transpose([truth.step(nudge * each, [0]) / nudge for each in np.eye(4)])
+    drive, sensors = truth.step(np.zeros(4), [nudge])[:, None] / nudge, np.diag(noise * np.repeat(HINGE_NOISE, 2)) ** 2
+    doubt = solve_discrete_are(motion.T, np.eye(4), 1e-16 * np.eye(4), sensors)
+    corrections, found = doubt @ np.linalg.solve(doubt + sensors, doubt), {}
+    for name, row in {"elbow": np.array([0, 1, 0, 0]), "upper rod's lean": np.array([1, 1, 0, 0])}.items():
+        value = solve_discrete_are(motion, drive, np.outer(row, row) + 1e-9 * np.eye(4), 1e-9)
+        gain = np.linalg.solve(1e-9 + drive.T @ value @ drive, drive.T @ value @ motion)
+        found[name] = np.sqrt(
+            row @ (solve_discrete_lyapunov(motion - drive @ gain, corrections) + doubt - corrections) @ row
+        )
+    return found
+
+
 if __name__ == "__main__":
     parts: dict[str, tuple[Any, Any]] = {
         "plants": (swing, grid(noise=[0.0, 0.01], plant=PLANTS, seed=harness.seeds(10))),
+        "sway": (least_sway, grid(noise=[0.01])),
         "arms": (arms, grid(joints=[3], seed=harness.seeds(10)) + grid(joints=[1, 2, 4], seed=harness.seeds(2))),
     }
     harness.main(__doc__, parts)

@@ -254,3 +254,12 @@ def test_limit_that_never_binds_changes_nothing(mass):
     )
     assert free[:, 1].max() < 0.25
     np.testing.assert_allclose(limited, free, atol=1e-4)
+
+
+@pytest.mark.parametrize("drive", ["u - 0.4*sign(u)*sqrt(Abs(u))", "sign(u)*sqrt(Abs(u))"])
+def test_input_with_an_infinite_slope_still_balances(drive):
+    rates = {"theta": "omega", "omega": f"20*sin(theta) + 3*({drive})"}
+    model = eqlctl.Model.from_equations(rates, inputs={"u": (-10, 10)}, dt=0.01, angles=["theta"])
+    policy, rng = MPC(model, target={"theta": 0}), np.random.default_rng(0)
+    states = closed_loop(policy, lambda x, u: model.derivative(x, u) + np.array([0, rng.normal(0, 0.1)]), [0.1, 0], 5)
+    assert np.abs(states[200:, 0]).max() < 0.02 and policy.last.status == "ok"
