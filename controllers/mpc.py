@@ -41,15 +41,16 @@ SEARCH_OPERATIONS_PER_SECOND = 5e7  # about a fifth of one core's time, while a 
 class MPC:
     """A policy: call it with an observation, once a step, and it gives a finite action within bounds.
 
-    It minimises the squared distance from the target, periodic in the angles, with a cost on the inputs, a
-    penalty near the limits and the LQR's cost-to-go at the end. Weights and horizon come from the model.
+    It minimises the squared distance from the target, periodic in the angles, with a cost on the inputs and
+    the LQR's cost-to-go at the end, within the limits. Weights and horizon come from the model.
 
     Args:
-        target: state name → a number, a sequence with a value for each step, or a function of the seconds since
-            `reset`. The rate of a targeted position follows from it.
-        limits: name → (low, high); None leaves a side open. Soft on states. Hard on inputs, where they replace
-            the range that a log covered.
-        cost: replaces the stage cost. It takes a mapping of state and input names to CasADi symbols.
+        target: state or output → a number, a sequence with a value for each step, or a function of the seconds
+            since `reset`. The rate of a targeted position follows from it.
+        limits: name → (low, high); None leaves a side open. On inputs they replace the range that a log covered.
+        outputs: name → a function of a mapping from the states' names to CasADi symbols.
+        cost: replaces the stage cost. It takes such a mapping of the states, inputs, outputs and disturbances, which
+            also has the attributes `time` and `target`.
         horizon: seconds. By default the shortest over which a plan arrives.
         weights: name → weight of its squared distance, in its own units. An angle's default is 1.
         rate_weights: input name → weight of its squared change from one stage to the next.
@@ -57,6 +58,7 @@ class MPC:
         delay: seconds by which actions act late, where that differs from `model.delay`.
         solver: "ipopt" solves each step to convergence, at many times the cost.
         adapt: track the model's parameters while running, or only those that are named.
+        compile: run the step as machine code. It needs a C compiler: `cc`, or the one that `CC` names.
     """
 
     def __init__(
