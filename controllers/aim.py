@@ -28,7 +28,8 @@ LQR_STAGES, RENEWED_STAGES = 200, 8
 class Aiming:
     """An aim is one vector, of `layout`. The caller writes these, each (quantities,) or (states,):
 
-    wanted, speeds: each quantity's value and rate. is_targeted: where they count. weights, stiffness: as in `Task`.
+    wanted, speeds: each quantity's value and rate. is_targeted: where they count. weights: as in `Task`.
+    time: when plans end.
     must_rest: the states that keep to their speeds. may_drift: those of them that need not, if they cannot.
     stays: the states that are best left where they are.
 
@@ -45,7 +46,7 @@ class Aiming:
             speeds=count,
             is_targeted=count,
             weights=count,
-            stiffness=1,
+            time=1,
             must_rest=states,
             may_drift=states,
             stays=states,
@@ -73,7 +74,7 @@ class Aiming:
         first, miss = self._search(begun, values)
         found = self._retries()(miss > EXACT / 10, begun, first, miss, values)
         aim = self.layout.split(found)
-        value, gain = self._regulator(LQR_STAGES)(0 * aim.value, aim.rest, aim.weights, values)
+        value, gain = self._regulator(LQR_STAGES)(0 * aim.value, aim.rest, found, values)
         return ca.Function("aim", [vector, present, values], [self.layout.join(aim, value=value, gain=gain)])
 
     @cached_property
@@ -84,7 +85,7 @@ class Aiming:
         end = ca.MX.sym("end", aim.rest.numel())
         # Forgetting keeps the horizon finite, and with it the cost of a state that cannot be steered.
         older = (1 - RENEWED_STAGES / LQR_STAGES) * aim.value
-        value, gain = self._regulator(RENEWED_STAGES)(older, end, aim.weights, values)
+        value, gain = self._regulator(RENEWED_STAGES)(older, end, self.layout.join(aim), values)
         return ca.Function("renew", [vector, values, end], [self.layout.join(aim, value=value, gain=gain)])
 
     @cached_property
@@ -199,7 +200,7 @@ class Aiming:
         return residual, ca.norm_inf(drift), slopes
 
     def _regulator(self, stages: int) -> ca.Function:
-        """(value, reference, weights, values) → the value that many stages earlier, and the gain.
+        """(value, reference, aim, values) → the value that many stages earlier, and the gain.
 
         Over a finite time it exists even where some state cannot be steered.
         """
@@ -216,12 +217,14 @@ class Aiming:
     @cached_property
     def _linearised(self) -> ca.Function:
         task, (z, u, data) = self._task, self._task.symbols
-        stage = task.stage.split(data)
-        hessian = task.expansion(z, u, data)[1] / 2 + ca.diag(1e-9 / task.sizes**2)
-        terms = [task.motion(z, u, data, z).matrix, hessian]
-        fixed, at = [z, u, stage.share, stage.time, stage.offset], [1, 0, 0 * stage.offset]
-        terms = ca.substitute(terms, fixed, [*task.at_rest(stage.reference), *map(ca.SX, at)])
-        return dense_function("linearised", [stage.reference, stage.weights, stage.values], terms)
+        stage, vector = task.stage.split(data), ca.SX.sym("aim", self.layout.size)
+        aim = self.layout.split(vector)
+        # A trace of weight steadies what the cost ignores, but must not pull back a state that is free to drift.
+        traces = 1e-9 * ca.vertcat(aim.must_rest, ca.DM.ones(len(task.sizes) - task.states)) / task.sizes**2
+        terms = [task.motion(z, u, data, z).matrix, task.expansion(z, u, data)[1] / 2 + ca.diag(traces)]
+        fixed = [z, u, stage.share, stage.time, stage.offset, stage.weights]
+        at = [*task.at_rest(stage.reference), ca.SX(1), aim.time, 0 * stage.offset, aim.weights]
+        return dense_function("linearised", [stage.reference, vector, stage.values], ca.substitute(terms, fixed, at))
 
     @cached_property
     def _riccati(self) -> ca.Function:

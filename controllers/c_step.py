@@ -6,12 +6,13 @@ from typing import Any, get_args
 import casadi as ca
 import numpy as np
 
-from eqlctl.controllers.algebra import clamp
+from eqlctl.controllers.algebra import clamp, repeated
 from eqlctl.controllers.episode import PRECEDENCE, Status
-from eqlctl.controllers.estimator import ALARMS, HUGE
+from eqlctl.controllers.estimator import ALARMS
 from eqlctl.controllers.layout import Layout
 from eqlctl.controllers.mpc import MPC
 from eqlctl.controllers.realtime import FLAGS
+from eqlctl.controllers.watch import HUGE
 from eqlctl.errors import EqlctlError, require_known
 
 
@@ -47,6 +48,7 @@ class Standalone:
             "phase": np.zeros(1),
             "steps": np.zeros(1),
             "state": state,
+            "disturbances": goal.aim[policy.aiming.layout.spans["settled_at"]],
             "aim": goal.aim,
             "plan": self._plan.vector,
         }
@@ -60,10 +62,13 @@ class Standalone:
         memory, observation = ca.MX.sym("memory", self.layout.size), ca.MX.sym("y", len(estimator.sensors.observes))
         old, places = self.layout.split(memory), estimator.sensors.disturbances
         measured = [observation[places[n]] if n in places else old.told[self.told.index(n)] for n in task.disturbances]
-        kept, belief, _ = estimator.function(old.filter, observation, old.last_input, ca.MX(0, 2), ca.vcat(measured))
+        kept, belief, _ = estimator.function(
+            old.filter, observation, old.last_input, ca.MX(0, 2), repeated(ca.vcat(measured), 2)
+        )
         believed, vector = estimator.layout.split(belief), old.aim
-        if task.disturbances:
-            vector = aiming.renew(vector, believed.disturbances, aiming.layout.split(vector).rest)
+        if task.disturbances or task.reads_time:
+            aim, end = aiming.layout.split(vector), old.steps * task.model.dt + plan.stages * task.seconds
+            vector = aiming.renew(aiming.layout.join(aim, time=end), believed.disturbances, aim.rest)
         aim, shift = aiming.layout.split(vector), old.phase == task.stride
         phase = old.phase * (1 - shift)
         now = solver.now.join(
@@ -75,7 +80,11 @@ class Standalone:
             parameters=ca.MX(0, 1),
         )
         course = solver.course.table(
-            plan.stages + 1, reference=aim.rest, settled_at=aim.settled_at, disturbances=believed.disturbances
+            plan.stages + 1,
+            reference=aim.rest,
+            settled_at=aim.settled_at,
+            disturbances=believed.disturbances,
+            wander=0 * believed.disturbances,
         )
         improved = solver.iteration(plan.stages)(old.plan, now, vector, course)
 
@@ -88,7 +97,13 @@ class Standalone:
             status = ca.if_else(applies[label], get_args(Status).index(label), status)
         # While nothing is known, the plan waits and the input is neutral.
         action = self._action(ca.if_else(believed.is_blind, task.scales.neutral, planned.inputs[:, 0]))
-        new = {"phase": phase + 1, "state": believed.state, "aim": vector, "plan": improved}
+        new = {
+            "phase": phase + 1,
+            "state": believed.state,
+            "disturbances": believed.disturbances,
+            "aim": vector,
+            "plan": improved,
+        }
         new = {key: ca.if_else(believed.is_blind, getattr(old, key), value) for key, value in new.items()}
         later = self.layout.join(old, filter=kept, last_input=action, steps=old.steps + 1, **new)
         return ca.Function(name, [memory, observation], [later, action, status])
@@ -100,7 +115,10 @@ class Standalone:
         memory, values = ca.MX.sym("memory", self.layout.size), ca.MX.sym("target", len(places))
         old, wish = self.layout.split(memory), ca.MX(ca.DM(policy.goal.wish(0.0)))
         wish[[layout.spans["wanted"].start + place for place in places]] = values
-        aim = policy.aiming.aim(wish, old.state, layout.split(old.aim).settled_at)
+        measured = dict(zip(policy.task.disturbances, ca.vertsplit(old.disturbances)))
+        for told, value in zip(self.told, ca.vertsplit(old.told)):
+            measured[told] = ca.if_else(ca.fabs(value) < HUGE, value, measured[told])
+        aim = policy.aiming.aim(wish, old.state, ca.vcat(list(measured.values())))
         low, high = np.fmax(quantities.low[places], -HUGE), np.fmin(quantities.high[places], HUGE)
         is_taken = ca.mmin((low <= values) * (values <= high)) * layout.split(aim).is_holdable
         later = self.layout.join(old, aim=ca.if_else(is_taken, aim, old.aim))

@@ -40,13 +40,13 @@ def speeds_of(model: Model, found: Mapping[str, Callable[[float], float]]) -> di
     return {name: float(np.median(np.nan_to_num(each, posinf=0))) for name, each in speeds.items()}
 
 
-def samples_of(values: Any) -> Array:
-    """(steps,), or a NaN if these are not a number or a sequence of them."""
+def samples_of(values: Any) -> Array | None:
+    """(steps,), or None if these are not a number or one row or column of them."""
     try:
-        samples = np.atleast_1d(np.array(values, dtype=float))
+        samples = np.atleast_1d(np.squeeze(np.array(values, dtype=float)))
     except (TypeError, ValueError):
-        return np.array([np.nan])
-    return samples if samples.ndim == 1 and samples.size else np.array([np.nan])
+        return None
+    return samples if samples.ndim == 1 and samples.size else None
 
 
 def rate_of(course: Callable[[float], float], dt: float, gain: float, is_angle: bool, time: float) -> float:
@@ -56,7 +56,7 @@ def rate_of(course: Callable[[float], float], dt: float, gain: float, is_angle: 
 
 def _as_function(name: str, course: Any, dt: float) -> Callable[[float], float]:
     samples = samples_of(course(0.0) if callable(course) else course)
-    if not np.isfinite(samples).all():
+    if samples is None or not np.isfinite(samples).all():
         raise EqlctlError(f"the target of {name!r} must be a finite number, a sequence of them or a function of time")
     return course if callable(course) else partial(_sample_of, samples, dt)
 

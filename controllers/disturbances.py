@@ -2,16 +2,24 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import Any
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from eqlctl.arrays import Array
 from eqlctl.controllers.courses import samples_of
+from eqlctl.controllers.watch import HUGE
 from eqlctl.data.signals import Sensors
 from eqlctl.errors import EqlctlError, listing, require_known
 from eqlctl.model.estimates import Estimates
 from eqlctl.model.model import Model
+
+FARTHEST = 10.0  # usual ranges: a value that is farther outside is a sensor's error code
+NEAR_STAGES, MOST_SAMPLES = (
+    3,
+    64,
+)  # of which a forecast is read at each step, up to that many; the others at their middles
 
 
 def commanded(model: Model) -> Model:
@@ -23,23 +31,74 @@ def commanded(model: Model) -> Model:
     return replace(model, signals=model.signals.without_disturbances, estimates=Estimates(values=values))
 
 
-def forecast_of(model: Model, sensors: Sensors, entries: Array, given: Any, time: float, ahead: Array) -> Array:
-    """(ahead, disturbances) at those seconds from now: what is `given`, or else what the observation holds.
+def plausible(model: Model) -> dict[str, Array]:
+    """Of each disturbance, the least and the most that are believed. A range of no width says nothing."""
+    ranges = np.reshape(model.signals.input_bounds, (-1, 2))[model.signals.is_disturbance].T
+    width = np.ptp(ranges, axis=0)
+    ends = ranges + np.array([[-1], [1]]) * np.where(width > 0, FARTHEST * width, HUGE)
+    return dict(zip(model.disturbances, ends.T))
 
-    A sequence begins at this step, and a function takes the seconds since the reset, which are now `time`.
+
+class Forecast(NamedTuple):
+    """Attributes:
+    readings: (2, disturbances) now, and the mean until the next input acts.
+    means: (stages, disturbances) over each stage from then on.
+    wander: likewise, the most by which the integral strays from that of the mean within the stage.
+    is_unsure: whether a value was not plausible, so that another stands in.
     """
-    given = {} if given is None else given
-    if not isinstance(given, Mapping):
-        raise EqlctlError(f"disturbances must map names to values, not {str(given)[:80]}")
-    require_known(given, model.disturbances, "disturbance")
-    if missing := [name for name in model.disturbances if name not in given and name not in sensors.disturbances]:
-        raise EqlctlError(f"the observation lacks {listing(missing)}; call policy(observation, disturbances={{...}})")
-    table = np.empty((len(ahead), len(model.disturbances)))
-    for column, name in enumerate(model.disturbances):
-        course = given[name] if name in given else entries[sensors.disturbances[name]]
-        if callable(course):
-            table[:, column] = samples_of([course(time + each) for each in ahead.tolist()])
-        else:
-            samples = samples_of(course)
-            table[:, column] = samples[np.minimum((ahead / model.dt + 1e-6).astype(int), len(samples) - 1)]
-    return table
+
+    readings: Array
+    means: Array
+    wander: Array
+    is_unsure: bool
+
+
+class Forecaster:
+    """Reads what a caller gives, or else what the observation holds, for stages of `stride` steps."""
+
+    def __init__(self, model: Model, sensors: Sensors, delay: float, stride: int, stages: int) -> None:
+        self._names, self._dt, self._places = model.disturbances, model.dt, sensors.disturbances
+        self._late, self._stride, self._stages = round(delay / model.dt), stride, stages
+        self._plausible = np.reshape(list(plausible(model).values()), (-1, 2)).T
+
+    def __call__(self, entries: Array, given: Any, step: int, phase: int, last: Array) -> Forecast:
+        """`phase` steps of the first stage have gone. `last` stands in for a present value that is not plausible.
+
+        A sequence begins at this step, and a function takes the seconds since the reset.
+        """
+        edges = self._late + np.maximum(self._stride * np.arange(self._stages + 1) - phase, 0)
+        spans = [(0, max(1, self._late)), *pairwise(edges[: NEAR_STAGES + 1].tolist())]
+        near = [np.arange(start, stop, 1 + (stop - start - 1) // MOST_SAMPLES) for start, stop in spans]
+        table = self._values(entries, given, step, np.concatenate([*near, (edges[:-1] + edges[1:] - 1) / 2]))
+        is_plausible = (self._plausible[0] <= table) & (table <= self._plausible[1])
+        present = table[0].copy()
+        table = np.where(is_plausible, table, np.where(is_plausible[0], present, last))
+        coming, *samples, means = np.split(table, np.cumsum(list(map(len, near))))
+        wander = np.zeros_like(means)
+        for stage, (values, (start, stop)) in enumerate(zip(samples, spans[1:])):
+            means[stage], seconds = values.mean(axis=0), (stop - start) * self._dt / len(values)
+            wander[stage] = seconds * np.abs(np.cumsum(values - means[stage], axis=0)).max(axis=0)
+        return Forecast(np.array([present, coming.mean(axis=0)]), means, wander, not is_plausible.all())
+
+    def _values(self, entries: Array, given: Any, step: int, ahead: Array) -> Array:
+        """(ahead, disturbances), that many steps from now."""
+        given = {} if given is None else given
+        if not isinstance(given, Mapping):
+            raise EqlctlError(f"disturbances must map names to values, not {str(given)[:80]}")
+        require_known(given, self._names, "disturbance")
+        if missing := [name for name in self._names if name not in given and name not in self._places]:
+            raise EqlctlError(
+                f"the observation lacks {listing(missing)}; call policy(observation, disturbances={{...}})"
+            )
+        table = np.empty((len(ahead), len(self._names)))
+        for column, name in enumerate(self._names):
+            course = given[name] if name in given else entries[self._places[name]]
+            samples = samples_of(
+                list(map(course, ((step + ahead) * self._dt).tolist())) if callable(course) else course
+            )
+            if samples is None:
+                raise EqlctlError(
+                    f"the disturbance {name!r} must be a number, a sequence of them or a function of time"
+                )
+            table[:, column] = samples if callable(course) else samples[np.minimum(ahead.astype(int), len(samples) - 1)]
+        return table

@@ -5,7 +5,7 @@ push or a wrong constant leave no steady error. Any tracked parameters follow, a
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import casadi as ca
@@ -20,6 +20,7 @@ from eqlctl.controllers.layout import Layout
 from eqlctl.controllers.memory import Memory
 from eqlctl.controllers.quantities import Quantities
 from eqlctl.controllers.scales import Scales
+from eqlctl.controllers.watch import HUGE
 from eqlctl.data.signals import Sensors
 from eqlctl.data.trial import MAX_DELAY_STEPS
 from eqlctl.errors import EqlctlError, listing, require_known
@@ -33,20 +34,21 @@ NOISE_MEMORY = 100  # steps
 LOUDEST_SAMPLE, FIRST_NOISE, LEAST_NOISE = 3.0, 0.003, 1e-5  # deviations, so that a push is no noise; then in sizes
 ASSUMED_NOISE = 0.02  # of a size
 RUNAWAY = 100  # sizes in one step
-HUGE = 1e15  # no sensor reads more, and squares of it stay finite
 SLACK = 1e-3  # of a state's size: one that is held on its limit is not beyond it
 ALARMS: tuple[Status, ...] = ("bad_observation", "mismatch", "outside_limits")
 
 
 class Estimator:
     """Attributes:
-    function: (memory, observation, last input, the parameters beside their first values, disturbances) → (memory,
-        belief, parameters).
+    function: (memory, observation, last input, the parameters beside their first values, `Forecast.readings`) →
+        (memory, belief, parameters).
     belief: a vector of `layout`. `state` is `delay` ahead, where the next input will begin to act, and `deviation` is
-        its error. `offset` is the unmeasured disturbance of each rate, and `disturbances` the last finite readings of
-        the measured ones. It `is_blind` until a whole observation has come. `alarms` has a flag for each of `ALARMS`.
+        its error. `offset` is the unmeasured disturbance of each rate, and `disturbances` the last plausible readings
+        of the measured ones. It `is_blind` until a whole observation has come. `alarms` are flags for `ALARMS`.
     parameters: those of the adaptation's `names`. They outlast a reset.
     last_input: (inputs,) the caller writes each action here.
+
+    It is given each disturbance's plausible range.
     """
 
     def __init__(
@@ -56,13 +58,13 @@ class Estimator:
         sensors: Sensors,
         delay: float,
         adaptation: Adaptation = FIXED,
-        disturbances: Sequence[str] = (),
+        disturbances: Mapping[str, Array] | None = None,
         quantities: Quantities | None = None,
     ) -> None:
         require_known(sensors.states, model.states, "state in observes")
         if not 0 <= delay <= MAX_DELAY_STEPS * model.dt:
             raise EqlctlError(f"delay must be from 0 to {MAX_DELAY_STEPS} steps, not {delay!r} s")
-        builder = _Filter(model, scales, sensors, adaptation, disturbances, quantities)
+        builder = _Filter(model, scales, sensors, adaptation, disturbances or {}, quantities)
         self.function, self._memory, self.layout = builder.function(delay), builder.memory.layout, builder.layout
         self._signals, self.sensors, self._neutral = model.signals, sensors, scales.neutral
         self.buffered, self.last_input = Buffered(self.function), scales.neutral
@@ -83,6 +85,10 @@ class Estimator:
     @property
     def state(self) -> Array:
         return self.belief[self.layout.spans["state"]]
+
+    @property
+    def disturbances(self) -> Array:
+        return self.belief[self.layout.spans["disturbances"]]
 
     def take_over(self, other: "Estimator") -> None:
         """Go on from the estimate of one on the same states. It may remember more or fewer inputs and parameters."""
@@ -110,7 +116,7 @@ class Estimator:
         memory, observation, last_input, parameters, measured = self.buffered.inputs
         observation[0], last_input[0] = entries, self.last_input
         if measured.size:
-            measured[0] = disturbances
+            measured[:] = disturbances
         self.buffered.run()
         memory[:], belief, parameters[:1] = self.buffered.outputs
         self.is_blind, *alarms = belief[0, -1 - len(ALARMS) :].tolist()
@@ -124,14 +130,14 @@ class _Filter:
         scales: Scales,
         sensors: Sensors,
         adaptation: Adaptation,
-        disturbances: Sequence[str],
+        disturbances: Mapping[str, Array],
         quantities: Quantities | None,
     ) -> None:
         self.adaptation, self.values = adaptation, ca.SX.sym("parameters", len(adaptation.names), 2)
         self.model, self.scales, self.sensors, self.memory = model, scales, sensors, Memory()
         self.count, self.dynamics = len(model.states), model.casadi_over([*adaptation.names, *disturbances])
         self.quantities, self.usual = quantities, ca.DM([model.parameters[name] for name in disturbances])
-        self.doubt = confidence.doubt(self.memory)
+        self.plausible = np.reshape(list(disturbances.values()), (-1, 2)).T
         self.earlier = self.memory.recall("disturbances", len(disturbances)) + self.usual
         sizes = dict.fromkeys(("state", "offset", "deviation"), self.count)
         self.layout = Layout(**sizes, disturbances=len(disturbances), is_blind=1, alarms=len(ALARMS))
@@ -141,6 +147,8 @@ class _Filter:
         self.pushed = [s for s in range(self.count) if s not in model.rates and (s in rates or not self.is_hidden[s])]
         self.read = [model.states.index(name) for name in sensors.states]
         self.is_read = np.isin(range(self.count), self.read)
+        # A wrong force shows late in a state that no sensor reads, so the model is then never trusted more.
+        self.doubt = confidence.doubt(self.memory) if self.is_read.all() else ca.SX(1)
         self.is_lone = np.isin(
             range(self.count), [own for own, (rate, _) in model.rates.items() if rate not in self.read]
         )
@@ -164,7 +172,8 @@ class _Filter:
             *(each[self.read] for each in (scales.middle, scales.size, scales.is_sized, model.signals.is_angle))
         )
         is_used = is_finite * watch.believed(memory, calls, readings, gaps, allowance, usual)
-        confidence.note_misses(memory, self.doubt, is_used * gaps * (calls > 0), noise, scales.pace * model.dt)
+        if self.is_read.all():
+            confidence.note_misses(memory, self.doubt, is_used * gaps * (calls > 0), noise, scales.pace * model.dt)
         is_faulty = watch.frozen(memory, readings)
         may_learn = ca.mmin(is_used) * (1 - is_faulty) * (calls > watch.FINDING_STEPS)
         if self.adaptation.tracked:
@@ -177,16 +186,16 @@ class _Filter:
             tracking.note_trend(memory, calls, estimate[self.first_tracked :])
             is_faulty = ca.logic_or(is_faulty, self.adaptation.has_lost_an_input(values, self.values[:, 1]))
 
-        measured = ca.SX.sym("disturbances", self.usual.numel())
-        is_read = ca.fabs(measured) < HUGE
-        present = ca.if_else(is_read, measured, self.earlier)
+        measured = ca.SX.sym("disturbances", self.usual.numel(), 2)
+        is_read = (self.plausible[0] <= measured[:, 0]) * (measured[:, 0] <= self.plausible[1])
+        present, coming = (ca.if_else(is_read, each, self.earlier) for each in ca.horzsplit(measured))
         offsets, is_bad = self._offsets(estimate), 1 - ca.mmin(ca.vertcat(is_used, is_read))
         judged = self._judged(calls)
         corrections = judged * (estimate - predicted)[:count]
         is_mismatch = watch.mismatch(memory, model, scales, corrections, (judged > 0) * jitter, explained, offsets)
-        start = self._ahead(estimate, past[:, whole], present, part) if part else estimate
+        start = self._ahead(estimate, past[:, whole], coming, part) if part else estimate
         for age in reversed(range(whole)):
-            start = self._ahead(start, past[:, age], present, 1.0)
+            start = self._ahead(start, past[:, age], coming, 1.0)
         start = ca.if_else(ca.sumsqr(start) < HUGE**2, start, estimate)
         is_blind = (calls == 0) * is_bad
         memory.keep(calls=calls + 1 - is_blind, estimate=estimate, covariance=covariance)

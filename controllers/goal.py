@@ -1,19 +1,20 @@
 """A target as the solver needs it: weights, an aim, and the course of references over the stages."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from numbers import Real
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from eqlctl.arrays import Array
 from eqlctl.controllers.aim import STEADY, Aiming
 from eqlctl.controllers.courses import Target, courses, rate_of
-from eqlctl.controllers.limits import STIFFNESS
 from eqlctl.controllers.realtime import Solver
 from eqlctl.errors import EqlctlError, require_known
 from eqlctl.model.buffered import Buffered
 
 INPUT_WEIGHT, UNTARGETED_WEIGHT = 0.1, 0.05
+FOLLOWED = 0.01  # sizes by which the nearest pose may miss a moving output
 MOST_ROUNDS = 4  # of settling, for one reference of a moving target
 RENEWED_REFERENCES = 2  # at each step, while the parameters or the disturbances may change
 
@@ -24,13 +25,13 @@ class Goal:
     course: (stages + 1, ·) a row of `Solver.course` for each stage.
     """
 
-    def __init__(self, solver: Solver, aiming: Aiming, weights: Mapping[str, float], stages: int) -> None:
+    def __init__(self, solver: Solver, aiming: Aiming, weights: Mapping[str, float], horizons: Sequence[int]) -> None:
         self._task, self._layout, self._own_weights = solver.task, aiming.layout, weights
         require_known(weights, self._task.quantities.names, "name in weights")
         self._aim, self._settle, self._renew = map(Buffered, (aiming.aim, aiming.settle, aiming.renew))
         self._spans, self._columns = aiming.layout.spans, solver.course.spans
-        self.aim, self.course = np.zeros(aiming.layout.size), np.zeros((stages + 1, solver.course.size))
-        self._turn = 0
+        self.aim, self.course = np.zeros(aiming.layout.size), np.zeros((horizons[-1] + 1, solver.course.size))
+        self._turn, self._first_horizon = 0, horizons[0] * solver.task.seconds
 
     @property
     def buffers(self) -> list[Buffered]:
@@ -44,10 +45,9 @@ class Goal:
     def is_holdable(self) -> bool:
         return self.is_moving or bool(self.aim[self._spans["is_holdable"].start])
 
-    @property
-    def forecast(self) -> Array:
-        """(stages + 1, disturbances): the caller writes it."""
-        return self.course[:, self._columns["disturbances"]]
+    def expect(self, disturbances: ArrayLike, wander: ArrayLike) -> None:
+        """Each (stages + 1, disturbances), as in `Forecast`."""
+        self.course[:, self._columns["disturbances"]], self.course[:, self._columns["wander"]] = disturbances, wander
 
     def set(self, target: Target, time: float) -> None:
         """Check a target and take it. `begin` then aims at it."""
@@ -58,6 +58,7 @@ class Goal:
                 raise EqlctlError(f"the target of {name!r}, {value:g}, is outside its limits ({low:g}, {high:g})")
         self.target, self.is_moving = dict(target), not all(isinstance(each, Real) for each in target.values())
         self._targeted, self._courses = [quantities.names.index(name) for name in found], list(found.values())
+        self._outputs = [place for place in self._targeted if place >= task.states]
 
     def begin(self, time: float, state: Array, parameters: Array) -> None:
         """Aim from this state, and lay the course from the stage that begins at `time`."""
@@ -79,18 +80,22 @@ class Goal:
                 self._refer(self._turn, self._turn, time, parameters)
             if shift or is_varying:
                 self.aim[:] = self._near(0, time)
-        if is_varying or (shift and self.is_moving):
+        if is_varying or (shift and (self.is_moving or self._task.reads_time)):
+            self.aim[self._spans["time"]] = time + stages * self._task.seconds
             end = self.course[stages, self._columns["reference"]]
             self.aim[:] = self._renew(self.aim, self._values(parameters, 0), end)[0]
             if not self.is_moving:
                 self._hold()
 
     def can_follow(self, time: float) -> bool:
-        """Whether the target can be held or, if it moves, is within its own limits at this time."""
+        """Whether the target can be held. One that moves must be within its limits, and a pose must give it."""
         if not self.is_moving:
             return self.is_holdable
-        low, high = self._task.quantities.low, self._task.quantities.high
-        return all(low[place] <= course(time) <= high[place] for place, course in zip(self._targeted, self._courses))
+        low, high, sizes = self._task.quantities.low, self._task.quantities.high, self._task.quantities.size
+        misses = (self.rest[place] - self.aim[self._spans["wanted"]][place] for place in self._outputs)
+        return all(abs(miss) < FOLLOWED * sizes[place] for miss, place in zip(misses, self._outputs)) and all(
+            low[place] <= course(time) <= high[place] for place, course in zip(self._targeted, self._courses)
+        )
 
     def wish(self, time: float) -> Array:
         """An aim with the parts that its caller writes."""
@@ -119,16 +124,15 @@ class Goal:
         must_rest = ~(is_read & self.is_moving)
         for position, (rate, _) in model.rates.items():
             must_rest[position] &= not (is_targeted[rate] and (self.is_moving or model.states[rate] in self.target))
-        is_felt = np.isin(model.states, [each.name for rate in model.equations.values() for each in rate.free_symbols])
         wanted = quantities.middle.clip(quantities.low, quantities.high)
         wanted[count:first] = task.scales.neutral
         parts = {
             "wanted": wanted,
+            "time": time + self._first_horizon,
             "is_targeted": is_targeted,
             "weights": weights,
-            "stiffness": STIFFNESS * max(1, (weights * quantities.size**2).max()),
             "must_rest": must_rest,
-            "may_drift": ~(is_felt | is_held | is_bounded),
+            "may_drift": ~(task.is_felt | is_held | is_bounded),
             "stays": ~(is_rate | is_targeted[:count]) & (is_read | self.is_moving),
         }
         for name, values in parts.items():
@@ -149,7 +153,7 @@ class Goal:
             speeds[place] = speed if np.isfinite(speed) else 0.0
 
     def _values(self, parameters: Array, stage: int) -> Array:
-        return np.append(parameters, self.forecast[stage])
+        return np.append(parameters, self.course[stage, self._columns["disturbances"]])
 
     def _hold(self) -> None:
         self.course[:, self._columns["reference"]] = self.rest

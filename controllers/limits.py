@@ -5,6 +5,8 @@ until the excess is within the margin, however hard the rest of the cost pulls. 
 a width, so that a sweep sees a limit before the plan is on it.
 """
 
+import math
+from functools import reduce
 from typing import Any, NamedTuple
 
 import casadi as ca
@@ -17,8 +19,9 @@ STIFFNESS = 3000.0  # ρ, over the largest weight: most limits then hold before 
 TOLERANCE = 5e-4  # a plan that goes farther beyond a limit, less a quarter of its reserve, has broken it
 RESERVE = 2e-3  # plans aim this far inside, so that the solver's last errors break nothing
 DEVIATIONS, QUIET = 3.0, 1e-4  # of the estimate's error make the margin; and what remains of that without any noise
-MOST_CHECKS, MOST_CHECKS_OF_OUTPUTS = 8, 24  # in a stage. A state is smooth between them, but an obstacle may be thin.
-TILT = 1e-3  # sizes off the plan at which slopes are taken, so that an obstacle that is dead ahead has a side
+WANDER = 2.0  # times a disturbance's, since that of the rest of a stage may be as large again
+MOST_CHECKS = 6  # evenly spaced in a stage
+TILT = 0.01  # of the least radius: slopes are taken so far off the plan, to give an obstacle dead ahead a side
 
 LARGEST_MULTIPLIER, LARGEST_UPDATE = 2.0, 0.5  # it would grow without end where a limit cannot be kept
 ACCURACY, FREE = 0.5, 0.01  # of a multiplier's error, and of ρ: the most that a step may promise, and be damped
@@ -44,16 +47,43 @@ class Step(NamedTuple):
     full_pressures: Any
 
 
+def stiffness(task: Task) -> ca.Function:
+    """(reference, weights, time, values) → ρ, which grows with the cost's largest curvature there."""
+    z, u, data = task.symbols
+    stage, curvatures = task.stage.split(data), ca.diag(task.expansion(z, u, data)[1]) * task.sizes**2 / 2
+    heaviest = ca.substitute([ca.mmax(curvatures)], [z, u, stage.share], [*task.at_rest(stage.reference), ca.SX(1)])[0]
+    given = [stage.reference, stage.weights, stage.time, stage.values]
+    return ca.Function("stiffness", given, [STIFFNESS * ca.fmax(heaviest, 1)])
+
+
 def excesses(task: Task, z: ca.SX, after: ca.SX, bend: ca.SX, data: ca.SX) -> ca.SX:
-    """(limits, checks): at the control steps that are left of the stage, on a cubic through its ends."""
+    """(limits, checks): at the control steps that are left of the stage, on a cubic through its ends.
+
+    If there are too many of those, a last check homes in on the worst instant, so that no thin obstacle is missed.
+    """
     x, travel, share = z[: task.states], (after - z)[: task.states], task.stage.split(data).share
-    checks = min(task.stride, MOST_CHECKS_OF_OUTPUTS if (task.quantities.limited >= task.states).any() else MOST_CHECKS)
-    parts = [1 - ca.fmin(left / checks, share - 1 / task.stride) / share for left in range(1, checks)]
-    points = [
-        after[: task.states],
-        *(x + part * (travel + (1 - part) * (bend @ ca.vertcat(1 - part, -part))) for part in parts),
-    ]
-    return ca.horzcat(*map(task.quantities.excess_at, points))
+    checks, first = min(task.stride, MOST_CHECKS), 1 / (share * task.stride)
+
+    def at(part: ca.SX) -> ca.SX:
+        return task.quantities.excess_at(x + part * (travel + (1 - part) * (bend @ ca.vertcat(1 - part, -part))))
+
+    parts = [ca.SX(1), *(ca.fmax(1 - left / checks / share, first) for left in range(1, checks))]
+    found = ca.horzcat(task.quantities.excess_at(after[: task.states]), *map(at, parts[1:]))
+    if task.stride <= checks:
+        return found
+    worst = []
+    for row in range(task.limits):
+        tried = list(zip(parts, ca.horzsplit(found[row, :])))
+        for halving in range(1, math.ceil(math.log2(task.stride / checks)) + 1):
+            best, reach = reduce(_worse, tried), 1 / (checks * share * 2**halving)
+            tried = [best, *((part, at(part)[row]) for part in (clamp(best[0] + s * reach, first, 1) for s in (-1, 1)))]
+        worst.append(at(reduce(_worse, tried)[0])[row])
+    return ca.horzcat(found, ca.vertcat(ca.SX(0, 1), *worst))
+
+
+def _worse(one: tuple[ca.SX, ca.SX], other: tuple[ca.SX, ca.SX]) -> tuple[ca.SX, ca.SX]:
+    """Of two (instant, excess) pairs."""
+    return one[0] + (other[1] > one[1]) * (other[0] - one[0]), ca.fmax(one[1], other[1])
 
 
 def bend_of(task: Task, z: ca.SX, u: ca.SX, after: ca.SX, data: ca.SX) -> ca.SX:
@@ -63,12 +93,22 @@ def bend_of(task: Task, z: ca.SX, u: ca.SX, after: ca.SX, data: ca.SX) -> ca.SX:
 
 
 def margins(task: Task, z: ca.SX, data: ca.SX) -> ca.SX:
-    """(limits,) The reserve gives way to a reference that is on the limit. The margin for noise does not."""
+    """(limits,) For the estimate's error, for disturbances that vary within the stage, and a reserve.
+
+    Only the reserve gives way to a reference that is on the limit.
+    """
     stage, x = task.stage.split(data), ca.SX.sym("x", task.states)
-    errors = ca.jacobian(task.quantities.excess_at(x), x) @ ca.diag(stage.deviation)
-    spread = [ca.norm_2(row) if row.nnz() > 1 else ca.norm_1(row) for row in ca.vertsplit(errors)]
-    noise = ca.fmax(DEVIATIONS * ca.substitute(ca.vertcat(ca.SX(0, 1), *spread), x, z[: task.states]) - QUIET, 0)
-    return noise + ca.fmin(_clearances(task, data), RESERVE)
+    slopes = ca.jacobian(task.quantities.excess_at(x), x)
+    errors = ca.vertsplit(slopes @ ca.diag(stage.deviation))
+    spread = ca.vertcat(ca.SX(0, 1), *(ca.norm_2(row) if row.nnz() > 1 else ca.norm_1(row) for row in errors))
+    margin = ca.fmax(DEVIATIONS * spread - QUIET, 0)
+    if task.disturbances:
+        rates = task.rate(x, task.at_rest(stage.reference)[1], data)
+        pushes = ca.jacobian(rates, stage.values[len(task.parameters) :])
+        margin += (ca.fabs(slopes @ pushes) + task.seconds / 2 * ca.fabs(slopes @ ca.jacobian(rates, x) @ pushes)) @ (
+            WANDER * stage.wander
+        )
+    return ca.substitute(margin, x, z[: task.states]) + ca.fmin(_clearances(task, data), RESERVE)
 
 
 def penalty(task: Task, z: ca.SX, u: ca.SX, after: ca.SX, data: ca.SX) -> tuple[ca.SX, ca.SX, ca.SX]:
@@ -85,7 +125,7 @@ def expansion(task: Task, z: ca.SX, u: ca.SX, after: ca.SX, data: ca.SX) -> tupl
     """That cost's gradient and Gauss–Newton Hessian in (z, after), with the bend and the margins held."""
     ends, bend = ca.vertcat(z, after), ca.SX.sym("bend", task.states, 2)
     excess = excesses(task, z, after, bend, data)
-    tilt = TILT * np.tile(task.sizes[: task.size] * np.sin(1 + np.arange(task.size)), 2)
+    tilt = TILT * task.quantities.least_radius * np.tile(task.sizes[: task.size] * np.sin(1 + np.arange(task.size)), 2)
     slopes = ca.substitute(ca.jacobian(excess, ends), ends, ends + tilt)
     depths, values, roots = map(ca.vec, _depths(task, z, excess, data))
     forces = 2 * task.stage.split(data).stiffness / excess.size2() * depths**2 / roots

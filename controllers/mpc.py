@@ -14,9 +14,9 @@ from eqlctl.controllers.adaptation import adaptation_of
 from eqlctl.controllers.aim import Aiming
 from eqlctl.controllers.compiling import compile_in_place
 from eqlctl.controllers.courses import Target, courses, speeds_of
-from eqlctl.controllers.disturbances import commanded, forecast_of
+from eqlctl.controllers.disturbances import Forecaster, commanded, plausible
 from eqlctl.controllers.episode import Step, status_of
-from eqlctl.controllers.estimator import HUGE, Estimator
+from eqlctl.controllers.estimator import Estimator
 from eqlctl.controllers.goal import Goal
 from eqlctl.controllers.ipopt import Ipopt
 from eqlctl.controllers.outputs import Outputs, Rule
@@ -114,14 +114,15 @@ class MPC:
         )
         self.bounds = float32_bounds(scales.low[task.states :], scales.high[task.states :])
         sensors = model.signals.sensors if observes is None else Sensors(as_names(observes), model.disturbances)
-        self._delay = max(0.0, model.delay) if delay is None else delay
-        self.estimator = Estimator(plain, scales, sensors, self._delay, adaptation, model.disturbances, quantities)
+        delay = max(0.0, model.delay) if delay is None else delay
+        self.estimator = Estimator(plain, scales, sensors, delay, adaptation, plausible(model), quantities)
         self.aiming = Aiming(task)
         self.solver = Solver(task, self.aiming.layout)
         self._planner = Planner(self.solver, _horizons(task, horizon), not compile)
         self._ipopt = Ipopt(self.solver) if solver == "ipopt" else None
         self._search_budget = SEARCH_OPERATIONS_PER_SECOND * min(model.dt, 0.05) / self.solver.operations
-        self.goal = Goal(self.solver, self.aiming, weights or {}, self._planner.horizons[-1])
+        self.goal = Goal(self.solver, self.aiming, weights or {}, self._planner.horizons)
+        self._forecaster = Forecaster(model, sensors, delay, task.stride, len(self.goal.course))
         self._situation = Situation(np.zeros(self.solver.now.size), self.goal.aim, self.goal.course)
         self._point, self._steps = point, 0
         self.target = target
@@ -196,9 +197,12 @@ class MPC:
         began, estimator, task = perf_counter(), self.estimator, self.task
         shift = self._phase == task.stride
         phase = 0 if shift else self._phase
-        entries, is_unsure = estimator.entries_of(observation), False
+        entries = estimator.entries_of(observation)
         if task.disturbances or disturbances is not None:
-            is_unsure = self._update_with(entries, disturbances, phase)
+            forecast = self._forecaster(entries, disturbances, self._steps, phase, estimator.disturbances)
+            estimator.update(entries, forecast.readings)
+            self.goal.expect(forecast.means, forecast.wander)
+            estimator.alarms["bad_observation"] = estimator.alarms["bad_observation"] or forecast.is_unsure
         else:
             estimator.update(entries)
         applies = estimator.alarms
@@ -209,7 +213,6 @@ class MPC:
             self._describe(estimator.belief, phase, shift)
             plan, iterations = self._replan(shift)
             self._plan, self._phase = plan, phase + 1
-            applies["bad_observation"] = applies["bad_observation"] or is_unsure
             applies["not_converged"] = self._ipopt and not self._ipopt.polish(plan, self._situation)
             applies["diverged"], applies["replanning"] = plan.diverges, not (plan.arrives and plan.keeps_limits)
             has_failed = self._planner.is_exhausted and not plan.arrives
@@ -228,21 +231,10 @@ class MPC:
         self.reset()
         belief = np.zeros(self.estimator.layout.size)
         belief[self.estimator.layout.spans["state"]] = state
-        self.goal.forecast[:] = [self.task.model.parameters[name] for name in self.task.disturbances]
+        self.goal.expect([self.task.model.parameters[name] for name in self.task.disturbances], 0)
         self._describe(belief, 0, False)
         self._is_aimed = False
         return self._planner.first_plan(self._situation)
-
-    def _update_with(self, entries: Array, disturbances: Target | None, phase: int) -> bool:
-        """Update the estimate and the forecast, and say whether any of the latter was not finite."""
-        task, estimator, dt = self.task, self.estimator, self._model.dt
-        edges = np.maximum(task.stride * np.arange(len(self.goal.course) + 1) - phase, 0)
-        ahead = np.append(0, self._delay + dt * (edges[:-1] + edges[1:] - 1) / 2)  # now, and the middle of each stage
-        table = forecast_of(self._model, estimator.sensors, entries, disturbances, self._steps * dt, ahead)
-        estimator.update(entries, table[0])
-        is_finite = np.abs(table[1:]) < HUGE
-        self.goal.forecast[:] = np.where(is_finite, table[1:], estimator.belief[estimator.layout.spans["disturbances"]])
-        return not is_finite.all()
 
     def _describe(self, belief: Array, phase: int, shift: bool) -> None:
         """Stages keep their places in time, so the first one shrinks and a converged plan stays converged."""

@@ -16,7 +16,8 @@ from eqlctl.model.buffered import Buffered, dense_function
 from eqlctl.model.model import Model
 
 PROBES, PROJECTIONS = 64, 12  # points of the working range, and Newton steps that take each onto an output's limit
-SHARPEST = 0.01  # sizes: a limit with a smaller radius is a corner
+ASIDE = 1e-9  # sizes by which outputs are read off the state, since a norm has no slope at exactly zero
+SHARPEST = 1e-3  # sizes: a limit with a smaller radius is a corner
 
 
 class Quantities:
@@ -25,6 +26,7 @@ class Quantities:
     is_periodic: an angle is, unless its limits leave it only a part of the circle.
     limited, sides, ends, units: (limits,) of each limit on a state or an output: its quantity, +1 if it is an upper
         one and else -1, its value, and the change that counts as large there.
+    least_radius: that of the smallest obstacle, in sizes; at most 1.
     """
 
     def __init__(
@@ -36,6 +38,7 @@ class Quantities:
         target: Mapping[str, float],
     ) -> None:
         self.outputs, self.names, self._states = outputs, model.signals.variables + outputs.names, len(model.states)
+        self._aside = ASIDE * (scales.size * np.sin(1 + np.arange(len(scales.size))))[: self._states]
         count, ends = len(scales.size), np.reshape([limits.get(n, (-np.inf, np.inf)) for n in outputs.names], (-1, 2))
         self.low, self.high = np.append(scales.low, ends[:, 0]), np.append(scales.high, ends[:, 1])
         is_angle, span = np.isin(self.names, model.angles), self.high - self.low
@@ -53,12 +56,15 @@ class Quantities:
         self.limited, upper = np.nonzero(np.isfinite([self.low, self.high]).T & is_soft[:, None])
         self.sides, self.ends = 2.0 * upper - 1, np.where(upper, self.high[self.limited], self.low[self.limited])
         self.units = np.minimum(self.size, span / 2)[self.limited]
+        self.least_radius = 1.0
         for row in np.flatnonzero(self.limited >= count):
-            slope = _slope_at(outputs, self.limited[row] - count, self.ends[row], probes, scales.size[: self._states])
-            self.units[row] = min(self.units[row], slope)
+            slope, radius = _shape_at(
+                outputs, self.limited[row] - count, self.ends[row], probes, scales.size[: self._states]
+            )
+            self.units[row], self.least_radius = min(self.units[row], slope * radius), min(self.least_radius, radius)
 
     def of(self, x: Any, u: Any) -> Any:
-        return ca.vertcat(x, u, self.outputs.function(x))
+        return ca.vertcat(x, u, self.outputs.function(x + self._aside))
 
     def lifted(self, x: Any) -> Any:
         """The states, with each angle that has a sector counted within half a turn of its middle."""
@@ -87,21 +93,21 @@ def _spreads(outputs: Outputs, probes: Array) -> tuple[Array, Array]:
     return found.mean(axis=1), np.where(reach > 0, reach, 1.0)
 
 
-def _slope_at(outputs: Outputs, output: int, end: float, probes: Array, sizes: Array) -> float:
-    """How much the output changes on its limit when the states move by their sizes, or by the limit's own radius.
+def _shape_at(outputs: Outputs, output: int, end: float, probes: Array, sizes: Array) -> tuple[float, float]:
+    """How much the output changes on its limit when the states move by their sizes; and its radius in those, up to 1.
 
-    By this measure a distance and its square give the same margin around an obstacle. It is infinite if no probe gets
-    to the limit.
+    By their product a distance and its square give the same margin around an obstacle. The former is infinite if no
+    probe gets to the limit.
     """
     x = ca.SX.sym("x", len(sizes))
     gap = outputs.function(x)[int(output)] - end
     slopes = ca.gradient(gap, x) * sizes
     step = gap / ca.norm_2(slopes)
     radius = ca.norm_2(slopes) / ca.norm_fro(ca.diag(sizes) @ ca.jacobian(slopes, x).T)
-    results = [x - step * sizes * slopes / ca.norm_2(slopes), step, ca.norm_2(slopes) * clamp(radius, SHARPEST, 1)]
+    results = [x - step * sizes * slopes / ca.norm_2(slopes), step, ca.norm_2(slopes), clamp(radius, SHARPEST, 1)]
     project = dense_function("project", [x], results)
     mapped = Buffered(project.map(len(probes)))
     for _ in range(PROJECTIONS):
-        probes, steps, found = mapped(probes)
-    arrived = found[np.abs(steps) < 1e-3]
-    return float(np.median(arrived)) if arrived.size else np.inf
+        probes, steps, *found = mapped(probes)
+    arrived = np.hstack(found)[np.abs(steps[:, 0]) < SHARPEST / 10]
+    return tuple(np.median(arrived, axis=0).tolist()) if arrived.size else (np.inf, 1.0)

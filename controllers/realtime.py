@@ -53,9 +53,12 @@ class Solver:
         self.now = Layout(
             shift=1, share=1, time=1, belief=(task.states, 3), last_input=task.inputs, parameters=len(task.parameters)
         )
-        self.course = Layout(reference=len(task.quantities.names), settled_at=measured, disturbances=measured)
+        self.course = Layout(
+            reference=len(task.quantities.names), settled_at=measured, disturbances=measured, wander=measured
+        )
         self._backward, self._forward = sweeps.backward(task), sweeps.forward(task)
         self._ending, self._reach, self._extension = sweeps.ending(task), sweeps.reach(task), sweeps.extension(task)
+        self._stiffness = limits.stiffness(task)
         self.operations = self._backward.n_instructions() + 2 * self._forward.n_instructions()
 
     def plan(self, stages: int) -> Layout:
@@ -81,28 +84,27 @@ class Solver:
 
     def stages(self, situation: list[ca.MX], multipliers: Any = None, widths: Any = None) -> tuple[ca.MX, ca.MX]:
         """The plan's first state, and the data of each stage and of the end."""
-        task, now, aim, count = (
-            self.task,
-            self.now.split(situation[0]),
-            self.aim.split(situation[1]),
-            situation[2].size2(),
-        )
+        task, count = self.task, situation[2].size2()
+        now, aim = self.now.split(situation[0]), self.aim.split(situation[1])
         now.state, now.offset, now.deviation = ca.horzsplit(now.belief)
         course = SimpleNamespace(**{name: situation[2][span, :] for name, span in self.course.spans.items()})
         reference = course.reference + ca.repmat(aim.by_offset @ now.offset, 1, count)
         if task.disturbances:
             reference += aim.by_disturbance @ (course.disturbances - course.settled_at)
         share = ca.horzcat(now.share, ca.DM.ones(1, count - 1))
+        times = now.time + task.seconds * (np.arange(1.0, count + 1)[None] - share)
+        values = ca.vertcat(repeated(now.parameters, count), course.disturbances)
         data = task.stage.table(
             count,
             share=share,
-            time=now.time + task.seconds * (np.arange(1.0, count + 1)[None] - share),
+            time=times,
             reference=reference,
             weights=aim.weights,
             offset=now.offset,
-            values=ca.vertcat(repeated(now.parameters, count), course.disturbances),
+            values=values,
             deviation=now.deviation,
-            stiffness=aim.stiffness,
+            wander=course.wander,
+            stiffness=self._stiffness(reference[:, -1], aim.weights, times[-1], values[:, -1]),
             multipliers=ca.DM.zeros(task.limits) if multipliers is None else multipliers,
             widths=ca.DM.zeros(task.limits) if widths is None else widths,
         )
@@ -130,28 +132,22 @@ class Solver:
         is_small = promise < SMALL_SAVING * (ca.fmin(ca.fabs(full.cost), ca.fabs(old.draft_cost)) + 1)
         is_small *= ca.mmax(full.breaches) == 0
         # From the same start, the last cost is that of no step at all (Armijo's rule).
-        is_enough = (ca.norm_inf(start - old.states[:, 0]) + shift == 0) * (
-            full.cost < old.draft_cost - ENOUGH * promise
-        )
+        is_same = ca.norm_inf(start - old.states[:, 0]) + shift == 0
+        is_enough = is_same * (full.cost < old.draft_cost - ENOUGH * promise)
         *found, saved, factor = _line_search(run)(1 - ca.logic_or(is_small, is_enough), *guide, *full, promise)
         best = followed = Run(*found)
         new.draft_cost = best.cost
         if task.limits:
             new.draft_states, new.draft_inputs = ca.horzcat(start, best.later), best.inputs
             states, inputs = self._continued(old.states, old.inputs, start, shift, data, aim)
-            older = [
-                start,
-                states[:, :-1],
-                inputs,
-                data,
-                _shifted(old.laws, shift, ca.vertcat(ca.vec(aim.gain), ca.DM.zeros(task.inputs))),
-                aim.value,
-                aim.gain,
-            ]
+            older_laws = _shifted(old.laws, shift, ca.vertcat(ca.vec(aim.gain), ca.DM.zeros(task.inputs)))
+            older = [start, states[:, :-1], inputs, data, older_laws, aim.value, aim.gain]
             *safer, new.laws = _fallback(run)(ca.mmax(best.breaches) > 0, *older, *best, laws)
             followed = Run(*safer)
             step = limits.Step(factor < 1, is_small, promise, old.damping, best.pressures, full.pressures)
-            *moved, change = limits.updated(multipliers[:, :-1], widths[:, :-1], aim.stiffness, step)
+            *moved, change = limits.updated(
+                multipliers[:, :-1], widths[:, :-1], data[task.stage.spans["stiffness"], 0], step
+            )
             new.multipliers, new.widths = (ca.horzcat(each, each[:, -1]) for each in moved)
             saved += change
         new.states, new.inputs = ca.horzcat(start, followed.later), followed.inputs

@@ -8,7 +8,7 @@ import numpy as np
 
 from eqlctl.arrays import Array
 from eqlctl.controllers.courses import Target
-from eqlctl.controllers.disturbances import commanded, forecast_of
+from eqlctl.controllers.disturbances import Forecaster, commanded, plausible
 from eqlctl.controllers.episode import Step, status_of
 from eqlctl.controllers.estimator import Estimator
 from eqlctl.controllers.scales import scales_of
@@ -41,9 +41,9 @@ class RandomShooting:
         require_trusted(model)
         plain, sensors = commanded(model), model.signals.sensors
         self._scales, self._signals = scales_of(plain, {}, {}), plain.signals
-        self._estimator = Estimator(
-            plain, self._scales, sensors, max(0.0, model.delay), disturbances=model.disturbances
-        )
+        delay = max(0.0, model.delay)
+        self._estimator = Estimator(plain, self._scales, sensors, delay, disturbances=plausible(model))
+        self._forecaster = Forecaster(model, sensors, delay, 1, 1)
         self._model, self._cost, self._hold, self._seed = model, cost, hold, seed
         self._shape = (max(1, round(horizon / model.dt / hold)), sequences, len(plain.inputs))
         self._low, self._high = np.transpose(plain.signals.input_bounds)
@@ -62,10 +62,13 @@ class RandomShooting:
     def __call__(self, observation: Any, disturbances: Target | None = None) -> Any:
         """Disturbances are given as to `MPC`, but are taken to stay as they are now."""
         began, signals, estimator, model = perf_counter(), self._signals, self._estimator, self.model
-        entries, time, self._steps = estimator.entries_of(observation), self._steps * model.dt, self._steps + 1
-        estimator.update(entries, forecast_of(model, estimator.sensors, entries, disturbances, time, np.zeros(1))[0])
+        entries = estimator.entries_of(observation)
+        estimator.update(
+            entries, self._forecaster(entries, disturbances, self._steps, 0, estimator.disturbances).readings
+        )
+        self._steps += 1
         acting, is_disturbance = np.zeros((self._shape[1], len(model.inputs))), model.signals.is_disturbance
-        acting[:, is_disturbance] = estimator.belief[estimator.layout.spans["disturbances"]]
+        acting[:, is_disturbance] = estimator.disturbances
         inputs = self._rng.uniform(self._low, self._high, self._shape)
         paths, costs = [np.tile(estimator.state, (self._shape[1], 1))], np.zeros(self._shape[1])
         with np.errstate(all="ignore"):

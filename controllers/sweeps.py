@@ -34,7 +34,9 @@ def backward(task: Task) -> ca.Function:
         factor = ca.vertcat(ca.SX.eye(factor.size2())[:size, :], factor)
         gradient, hessian = factor.T @ gradient, symmetric(factor.T @ (hessian @ factor))
     own_gradient, own_hessian = task.expansion(z, u, data)
-    gradient, hessian = gradient + own_gradient, symmetric(hessian + own_hessian + ca.diag(damping / task.sizes**2))
+    # Damping keeps the linearisation true, so a state that no rate depends on needs none, however far it goes.
+    damped = ca.sparsify(ca.DM(np.append(task.is_felt, np.ones(len(task.sizes) - task.states)) / task.sizes**2))
+    gradient, hessian = gradient + own_gradient, symmetric(hessian + own_hessian + ca.diag(damping * damped))
 
     by_inputs, mixed = hessian[size:, size:], hessian[size:, :size]
     step, gain = box_minimum(by_inputs, gradient[size:], mixed, task.low - u, task.high - u)

@@ -23,17 +23,20 @@ from eqlctl.model.model import Model
 from eqlctl.model.stepping import Stepping
 
 STAGE_ANGLE = 0.22  # radians of the fastest motion in one stage
+COST_STAGES = 40  # over whose times the size of a user's cost is measured
 FAR_WEIGHT = 5.0  # the LQR understates the cost of ending far round the circle, where inputs saturate
 
 
 class Task:
     """Attributes:
     stride: control steps per stage.
+    is_felt: (states,) whether any rate depends on each.
     stage: the layout of a stage's `data`. `share` is the part of a whole stage that is left of it, `offset` is added to
         each rate, `deviation` is the estimate's error, and `values` are the `parameters` and then the `disturbances`.
+        `wander` is as in `Forecast`, and the rest as in `limits`.
     advance: (state, input, data) → the next stage's state.
     running_cost: (state, input, data) → the cost, without that of the limits.
-    cost: the user's, in a form that can be pickled.
+    cost: the user's, in a form that can be pickled. reads_time: whether it does.
     """
 
     def __init__(
@@ -55,6 +58,7 @@ class Task:
         self.low, self.high = scales.low[self.states :], scales.high[self.states :]
         self.parameters, self.disturbances, named = parameters, disturbances, [*parameters, *disturbances]
         self.dynamics = model.casadi_over(named)
+        self.is_felt = np.array(ca.which_depends(self.dynamics(*(given := self.dynamics.sx_in())), given[0], 1, False))
         self.ideal_stride = max(1, round(STAGE_ANGLE / scales.pace / model.dt))
         is_coarse_map = model.stepping.rule != "rk4" and model.stepping.substeps * self.ideal_stride <= 2
         self.stride = 1 if is_coarse_map else self.ideal_stride
@@ -74,6 +78,7 @@ class Task:
             offset=self.states,
             values=len(named),
             deviation=self.states,
+            wander=len(disturbances),
             stiffness=1,
             multipliers=self.limits,
             widths=self.limits,
@@ -89,6 +94,7 @@ class Task:
             running, unit = ca.dot(stage.weights, self._squares(quantities.of(x, u) - stage.reference)), 1.0
         else:
             running, unit = self._users_cost(cost, x, u, data, rest)
+        self.reads_time = bool(ca.depends_on(running, stage.time))
         changes = ca.dot(ca.DM(list(rate_weights.values())), (u[self.remembered, 0] - z[self.states :, 0]) ** 2)
         self.running_cost = ca.Function("running_cost", [z, u, data], [stage.share * running + changes / unit])
 
@@ -165,8 +171,9 @@ class Task:
         at_first = ca.Function("first", [x, u], [ca.vertcat(quantities.of(x, u), usual)])
         around = rest + self.scales.size * np.random.default_rng(0).uniform(-1, 1, (64, len(rest)))
         points = at_first(*np.split(np.vstack([rest, around]).T, [self.states]))
-        base, *others = function(points, 0, points[: len(names), 0]).full().ravel()
-        unit = float(np.nanmean(np.abs(np.append(np.subtract(others, base), 0))))
+        times, first = np.linspace(0, COST_STAGES * self.seconds, points.size2())[None], points[: len(names), 0]
+        costs, bases = (function(each, times, first).full().ravel() for each in (points, points[:, 0]))
+        base, unit = bases[0], float(np.nanmean(np.abs(np.append(costs - bases, 0))))
         if not (np.isfinite(base) and 0 < unit < np.inf):
             raise EqlctlError("the cost is constant or not finite near the target; use casadi.sin, not math.sin")
         values = ca.vertcat(quantities.of(x, u), stage.values[len(self.parameters) :, 0])

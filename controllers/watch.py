@@ -12,6 +12,7 @@ from eqlctl.controllers.memory import Memory
 from eqlctl.controllers.scales import FAR, Scales
 from eqlctl.model.model import Model
 
+HUGE = 1e15  # no sensor reads more, and squares of it stay finite
 SURE = 5.0  # deviations that noise does not reach
 GLITCH = 0.05  # of a state's size: a smaller error does no harm in one step
 UNKNOWN_NOISE, LEARNING_STEPS = 0.3, 10  # of that size, allowed for until the noise has been measured

@@ -145,6 +145,8 @@ class Signals(Schema):
             raise EqlctlError(f"each state and input needs its own name; {listing(repeated)} is repeated")
         require_known(self.angles, self.states, "angle")
         require_known(self.disturbances, self.inputs, "input in disturbances")
+        if self.disturbances != tuple(name for name in self.inputs if name in self.disturbances):
+            raise EqlctlError(f"list the disturbances once each, in the order of the inputs {listing(self.inputs)}")
         if len(self.input_bounds) != len(self.inputs):
             raise EqlctlError(f"each of the inputs {listing(self.inputs)} needs (low, high) bounds")
         for name, (low, high) in zip(self.inputs, self.input_bounds):

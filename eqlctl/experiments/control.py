@@ -88,7 +88,7 @@ def control(
 
 
 def _breaches(episode: Episode, limits: Limits, sizes: Mapping[str, float]) -> Iterator[str]:
-    """A learned model is not the machine, so a little slack is allowed. A start that is already outside is not the controller's doing."""
+    """A learned model is not the machine, so there is a little slack. A start outside is not counted."""
     for name, values in zip(episode.signals.states, episode.states.T):
         low, high = limits.get(name, (None, None))
         if name in episode.signals.angles and low is not None and high is not None:

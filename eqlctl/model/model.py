@@ -96,7 +96,7 @@ class Model:
             inputs: name → (low, high).
             angles: the periodic states.
             disturbances: the inputs that are measured and never commanded. Give their usual ranges in `inputs`; one
-                that is not there joins them, with a range of ±1.
+                that is not there joins them, and its readings are not checked.
             parameters: the value of each other name in the equations.
         """
         if not isinstance(inputs, Mapping):
@@ -108,7 +108,7 @@ class Model:
             inputs=every,
             disturbances=tuple(name for name in every if name in measured),
             angles=tuple(map(str, as_names(angles))),
-            input_bounds=tuple(bounds.get(name, (-1, 1)) for name in every),
+            input_bounds=tuple(bounds.get(name, (0, 0)) for name in every),
         )
         named = Estimates(values=dict.fromkeys(map(str, parameters or ()), 0.0))
         named, names = (

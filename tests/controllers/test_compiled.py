@@ -70,6 +70,8 @@ def test_disturbance_and_limit_on_an_output_reach_c(precision, tmp_path):
         push = 2.0 * (step > 70)
         states.append(model.step(states[-1], [*policy(states[-1], {"d": push}), push]))
     assert 0.95 < np.max(states, axis=0)[1] <= 1.001 and states[-1][0] == pytest.approx(3, abs=1e-3)
+    policy(states[-1], {"d": 9.0})
+    assert policy.last.status == policy.set_target([1]) == "unreachable"
 
 
 @pytest.mark.parametrize("noise", [0.0, 0.01])

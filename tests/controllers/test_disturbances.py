@@ -119,12 +119,25 @@ def test_a_forecast_prepares_for_a_gust_that_is_stronger_than_the_motor(written)
 def test_a_disturbance_that_is_too_strong_is_said_and_one_that_is_not_finite_is_ridden_out(written):
     policy = MPC(written, target={"theta": 0})
     good = policy([0, 0], disturbances={"wind": 2})
-    assert policy([0, 0], disturbances={"wind": np.nan}) == pytest.approx(good, abs=1e-3)
-    assert policy.last.status == "bad_observation"
+    for bad in (np.nan, -9999, [2, np.inf]):
+        assert policy([0, 0], disturbances={"wind": bad}) == pytest.approx(good, abs=1e-3)
+        assert policy.last.status == "bad_observation"
     policy([0, 0], disturbances={"wind": 20})
     assert policy.last.status == "unreachable"
     policy([0, 0], disturbances={"wind": 2})
     assert policy.last.status != "unreachable"
+
+
+@pytest.mark.parametrize("late", [0, 4])
+def test_limit_holds_under_gusts_that_are_shorter_than_a_stage(late):
+    inputs = {"u": (-1, 1), "w": (-0.5, 0.5)}
+    model = eqlctl.Model.from_equations({"x": "v", "v": "u + w"}, inputs=inputs, dt=0.02, disturbances=["w"])
+    policy = MPC(model, target={"x": 5}, limits={"v": (-0.5, 0.5)}, delay=0.02 * late)
+    gusts, states, sent = 0.5 - np.arange(400) // 37 % 2, [np.zeros(2)], [np.zeros(1)] * late
+    for step in range(300):
+        sent.append(policy(states[-1], disturbances={"w": gusts[step:]}))
+        states.append(model.step(states[-1], [*sent[step], gusts[step]]))
+    assert 0.45 < np.max(states, axis=0)[1] <= 0.5005
 
 
 def test_model_env_plays_it(learned):
@@ -140,7 +153,12 @@ def test_model_env_plays_it(learned):
 
 def test_mistakes_are_named(written):
     policy = MPC(written, target={"theta": 0})
-    for given, message in ((None, "lacks 'wind'"), ({"rain": 1}, "unknown disturbance"), ([1], "must map")):
+    for given, message in (
+        (None, "lacks 'wind'"),
+        ({"rain": 1}, "unknown disturbance"),
+        ([1], "must map"),
+        ({"wind": "gale"}, "must be a number"),
+    ):
         with pytest.raises(EqlctlError, match=message):
             policy([0, 0], disturbances=given)
     with pytest.raises(EqlctlError, match="unknown name in limits 'wind'"):

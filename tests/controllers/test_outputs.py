@@ -129,3 +129,40 @@ def test_cost_reads_the_target_the_time_and_outputs(mass):
 def test_bad_output_is_named(mass, options, message):
     with pytest.raises(EqlctlError, match=message):
         MPC(mass, **{"target": {"x": 0}} | options)
+
+
+@pytest.mark.parametrize("start", [0, -2000])
+def test_car_at_speed_stays_at_it_wherever_it_is(car, start):
+    states = closed_loop(MPC(car, target={"v": 30, "y": 0, "h": 0}), car.derivative, [start, 0, 0, 30], 3)
+    np.testing.assert_allclose(states[:, 3], 30, atol=0.01)
+
+
+def test_thin_obstacle_is_not_missed_within_a_long_stage():
+    rates = {"x": "vx", "y": "vy", "vx": "a", "vy": "b"}
+    point = eqlctl.Model.from_equations(rates, inputs={"a": (-2, 2), "b": (-2, 2)}, dt=0.01)
+    outputs = {"gap": lambda v: ca.hypot(v["x"] - 10, v["y"])}
+    policy = MPC(point, target={"x": 20, "y": 0}, outputs=outputs, limits={"gap": (0.05, None)})
+    states = closed_loop(policy, point.derivative, np.zeros(4), 7)
+    assert policy.task.stride > 50 and states[-1, 0] > 12 and np.hypot(states[:, 0] - 10, states[:, 1]).min() >= 0.05
+
+
+def test_limit_holds_against_a_cost_that_grows_with_time(mass):
+    def cost(v):
+        return v.time * (v["x"] - v.target["x"]) ** 2 + 1e-3 * v["u"] ** 2
+
+    policy = MPC(mass, target={"x": 3}, limits={"v": (-0.3, 0.3)}, cost=cost)
+    assert 0.29 < closed_loop(policy, mass.derivative, [0, 0], 3)[:, 1].max() <= 0.3
+
+
+def test_moving_output_out_of_reach_is_said(arm):
+    policy = MPC(arm, outputs=TOOL, target={"across": lambda t: 1.6, "up": 0})
+    closed_loop(policy, arm.derivative, np.zeros(6), 0.2)
+    assert policy.last.status == "unreachable"
+
+
+def test_norm_that_is_zero_at_the_target_does_no_harm(arm):
+    outputs = {"speed": lambda v: ca.hypot(v["a_dot"], v["b_dot"])}
+    policy = MPC(arm, target={"a": 1, "b": 1, "c": 0}, outputs=outputs, limits={"speed": (None, 0.5)})
+    states = closed_loop(policy, arm.derivative, np.zeros(6), 6)
+    assert np.hypot(states[:, 3], states[:, 4]).max() <= 0.5 and policy.last.status == "ok"
+    np.testing.assert_allclose(states[-1, :2], 1, atol=0.01)
