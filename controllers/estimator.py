@@ -258,7 +258,7 @@ class _Filter:
         covariance = motion @ symmetric(memory.recall("covariance", self.size, self.size)) @ motion.T
         # Doubt about the parameters grows back toward that of a likely change, and no farther while nothing is learned.
         changes = ca.DM(self.adaptation.changes)
-        kept = tracking.persistence(memory, turn) if self.adaptation.tracked else ca.SX(1)
+        kept = tracking.persistence(memory, turn * self.doubt**2) if self.adaptation.tracked else ca.SX(1)
         fading = ca.diag(ca.vertcat(ca.DM.ones(self.first_tracked), *[kept] * changes.size1()))
         covariance = symmetric(fading @ covariance @ fading) + ca.diagcat(
             ca.diag((self.doubt * spread) ** 2), (1 - kept**2) * changes

@@ -1,5 +1,6 @@
 """A target as the solver needs it: weights, an aim, and the course of references over the stages."""
 
+import math
 from collections.abc import Mapping, Sequence
 from numbers import Real
 
@@ -16,7 +17,7 @@ from eqlctl.model.buffered import Buffered
 INPUT_WEIGHT, UNTARGETED_WEIGHT = 0.1, 0.05
 FOLLOWED = 0.01  # sizes by which the nearest pose may miss a moving output
 MOST_ROUNDS = 4  # of settling, for one reference of a moving target
-RENEWED_REFERENCES = 2  # at each step, while the parameters or the disturbances may change
+RENEWED_REFERENCES = 12  # the first, one at each step, while the parameters or the disturbances may change
 
 
 class Goal:
@@ -31,6 +32,7 @@ class Goal:
         self._aim, self._settle, self._renew = map(Buffered, (aiming.aim, aiming.settle, aiming.renew))
         self._spans, self._columns = aiming.layout.spans, solver.course.spans
         self.aim, self.course = np.zeros(aiming.layout.size), np.zeros((horizons[-1] + 1, solver.course.size))
+        self._rates = [rate for rate, _ in solver.task.model.rates.values()]
         self._turn, self._first_horizon = 0, horizons[0] * solver.task.seconds
 
     @property
@@ -69,19 +71,18 @@ class Goal:
 
     def follow(self, time: float, shift: bool, parameters: Array, stages: int) -> None:
         """Keep up with a moving target and with changing values, a little at each step. Plans have that many stages."""
-        is_varying = self._task.parameters or self._task.disturbances
-        if self.is_moving:
-            if shift:
-                kept = slice(self._columns["disturbances"].start)
-                self.course[:-1, kept] = self.course[1:, kept]
-                self._refer(len(self.course) - 1, -2, time, parameters)
-            for _ in range(RENEWED_REFERENCES * bool(is_varying)):
-                self._turn = (self._turn + 1) % (stages + 1)
-                self._refer(self._turn, self._turn, time, parameters)
-            if shift or is_varying:
+        task, is_varying = self._task, bool(self._task.parameters or self._task.disturbances)
+        if self.is_moving and shift:
+            kept = slice(self._columns["disturbances"].start)
+            self.course[:-1, kept] = self.course[1:, kept]
+            self._refer(len(self.course) - 1, -2, time, parameters)
+        if self.is_moving and is_varying:
+            self._turn = (self._turn + 1) % min(RENEWED_REFERENCES, stages + 1)
+            self._refer(self._turn, self._turn, time, parameters)
+        if (shift and (self.is_moving or task.reads_time)) or (is_varying and not self.is_moving):
+            if self.is_moving:
                 self.aim[:] = self._near(0, time)
-        if is_varying or (shift and (self.is_moving or self._task.reads_time)):
-            self.aim[self._spans["time"]] = time + stages * self._task.seconds
+            self.aim[self._spans["time"]] = time + stages * task.seconds
             end = self.course[stages, self._columns["reference"]]
             self.aim[:] = self._renew(self.aim, self._values(parameters, 0), end)[0]
             if not self.is_moving:
@@ -144,16 +145,17 @@ class Goal:
         """A course that is not finite, or beyond a limit, stands still."""
         quantities, model = self._task.quantities, self._task.model
         wanted, speeds = aim[self._spans["wanted"]], aim[self._spans["speeds"]]
-        rates = [rate for rate, _ in model.rates.values()]
         for place, course in zip(self._targeted, self._courses):
-            if np.isfinite(value := course(time)):
+            if math.isfinite(value := course(time)):
                 wanted[place] = min(max(value, quantities.low[place]), quantities.high[place])
             is_angle = quantities.names[place] in model.angles
-            speed = wanted[place] == value and place not in rates and rate_of(course, model.dt, 1.0, is_angle, time)
-            speeds[place] = speed if np.isfinite(speed) else 0.0
+            speed = (
+                wanted[place] == value and place not in self._rates and rate_of(course, model.dt, 1.0, is_angle, time)
+            )
+            speeds[place] = speed if math.isfinite(speed) else 0.0
 
     def _values(self, parameters: Array, stage: int) -> Array:
-        return np.append(parameters, self.course[stage, self._columns["disturbances"]])
+        return np.concatenate([parameters, self.course[stage, self._columns["disturbances"]]])
 
     def _hold(self) -> None:
         self.course[:, self._columns["reference"]] = self.rest

@@ -19,6 +19,7 @@ STIFFNESS = 3000.0  # ρ, over the largest weight: most limits then hold before 
 TOLERANCE = 5e-4  # a plan that goes farther beyond a limit, less a quarter of its reserve, has broken it
 RESERVE = 2e-3  # plans aim this far inside, so that the solver's last errors break nothing
 DEVIATIONS, QUIET = 3.0, 1e-4  # of the estimate's error make the margin; and what remains of that without any noise
+WIDEST_MARGIN = 0.25  # at first nothing is known of a rate that no sensor reads, and a plan still needs room
 WANDER = 2.0  # times a disturbance's, since that of the rest of a stage may be as large again
 MOST_CHECKS = 6  # evenly spaced in a stage
 TILT = 0.01  # of the least radius: slopes are taken so far off the plan, to give an obstacle dead ahead a side
@@ -101,7 +102,7 @@ def margins(task: Task, z: ca.SX, data: ca.SX) -> ca.SX:
     slopes = ca.jacobian(task.quantities.excess_at(x), x)
     errors = ca.vertsplit(slopes @ ca.diag(stage.deviation))
     spread = ca.vertcat(ca.SX(0, 1), *(ca.norm_2(row) if row.nnz() > 1 else ca.norm_1(row) for row in errors))
-    margin = ca.fmax(DEVIATIONS * spread - QUIET, 0)
+    margin = clamp(DEVIATIONS * spread - QUIET, 0, WIDEST_MARGIN)
     if task.disturbances:
         rates = task.rate(x, task.at_rest(stage.reference)[1], data)
         pushes = ca.jacobian(rates, stage.values[len(task.parameters) :])

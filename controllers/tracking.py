@@ -33,6 +33,6 @@ def note_trend(memory: Memory, calls: ca.SX, corrections: ca.SX) -> None:
     memory.keep(trend=mean, scatter=square, is_changing=ca.mmax(2 * TREND_STEPS * mean**2 > TREND**2 * square))
 
 
-def persistence(memory: Memory, turn: float) -> ca.SX:
-    """The correlation of a parameter from one step to the next."""
+def persistence(memory: Memory, turn: ca.SX) -> ca.SX:
+    """The correlation of a parameter from one step to the next, in which the filter counts `turn` radians."""
     return ca.exp(-turn / ca.if_else(memory.recall("is_changing"), CHANGE_RADIANS, DRIFT_RADIANS))
