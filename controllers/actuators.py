@@ -60,7 +60,7 @@ class Actuators:
         """With the bounds of the effects."""
         count = len(self.model.states)
         low, high = (np.append(each[:count], self.effect_of(each[count:])) for each in (scales.low, scales.high))
-        return replace(scales, low=low, high=high)
+        return replace(scales, low=low, high=high, neutral=self.effect_of(scales.neutral))
 
 
 def _only_use(model: Model, symbol: sympy.Symbol) -> Any:

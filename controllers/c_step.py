@@ -71,7 +71,7 @@ class Standalone:
             vector = aiming.renew(aiming.layout.join(aim, time=end), believed.disturbances, aim.rest)
         aim, shift = aiming.layout.split(vector), old.phase == task.stride
         phase = old.phase * (1 - shift)
-        now = solver.now.join(
+        now = policy.stages.now.join(
             shift=shift,
             share=1 - phase / task.stride,
             time=(old.steps - phase) * task.model.dt,
@@ -79,7 +79,7 @@ class Standalone:
             last_input=policy.actuators.effect(old.last_input),
             parameters=ca.MX(0, 1),
         )
-        course = solver.course.table(
+        course = policy.stages.course.table(
             plan.stages + 1,
             reference=aim.rest,
             settled_at=aim.settled_at,

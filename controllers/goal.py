@@ -1,4 +1,4 @@
-"""A target as the solver needs it: weights, an aim, and the course of references over the stages."""
+"""A target as the solver needs it: an aim, and the course of references over the stages."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -10,11 +10,11 @@ from numpy.typing import ArrayLike
 from eqlctl.arrays import Array
 from eqlctl.controllers.aim import STEADY, Aiming
 from eqlctl.controllers.courses import Target, courses, rate_of
-from eqlctl.controllers.realtime import Solver
+from eqlctl.controllers.roles import roles
+from eqlctl.controllers.stages import Stages
 from eqlctl.errors import EqlctlError, require_known
 from eqlctl.model.buffered import Buffered
 
-INPUT_WEIGHT, UNTARGETED_WEIGHT = 0.1, 0.05
 FOLLOWED = 0.01  # sizes by which the nearest pose may miss a moving output
 MOST_ROUNDS = 4  # of settling, for one reference of a moving target
 RENEWED_REFERENCES = 12  # the first, one at each step, while the parameters or the disturbances may change
@@ -23,17 +23,17 @@ RENEWED_REFERENCES = 12  # the first, one at each step, while the parameters or 
 class Goal:
     """Attributes:
     aim: the vector that `Aiming` lays out.
-    course: (stages + 1, ·) a row of `Solver.course` for each stage.
+    course: (stages + 1, ·) a row of `Stages.course` for each stage.
     """
 
-    def __init__(self, solver: Solver, aiming: Aiming, weights: Mapping[str, float], horizons: Sequence[int]) -> None:
-        self._task, self._layout, self._own_weights = solver.task, aiming.layout, weights
+    def __init__(self, stages: Stages, aiming: Aiming, weights: Mapping[str, float], horizons: Sequence[int]) -> None:
+        self._task, self._layout, self._own_weights = stages.task, aiming.layout, weights
         require_known(weights, self._task.quantities.names, "name in weights")
         self._aim, self._settle, self._renew = map(Buffered, (aiming.aim, aiming.settle, aiming.renew))
-        self._spans, self._columns = aiming.layout.spans, solver.course.spans
-        self.aim, self.course = np.zeros(aiming.layout.size), np.zeros((horizons[-1] + 1, solver.course.size))
-        self._rates = [rate for rate, _ in solver.task.model.rates.values()]
-        self._turn, self._first_horizon = 0, horizons[0] * solver.task.seconds
+        self._spans, self._columns = aiming.layout.spans, stages.course.spans
+        self.aim, self.course = np.zeros(aiming.layout.size), np.zeros((horizons[-1] + 1, stages.course.size))
+        self._rates = [rate for rate, _ in stages.task.model.rates.values()]
+        self._turn, self._first_horizon = 0, horizons[0] * stages.task.seconds
 
     @property
     def buffers(self) -> list[Buffered]:
@@ -93,51 +93,18 @@ class Goal:
         if not self.is_moving:
             return self.is_holdable
         low, high, sizes = self._task.quantities.low, self._task.quantities.high, self._task.quantities.size
-        misses = (self.rest[place] - self.aim[self._spans["wanted"]][place] for place in self._outputs)
-        return all(abs(miss) < FOLLOWED * sizes[place] for miss, place in zip(misses, self._outputs)) and all(
+        rest, wanted = self.rest, self.aim[self._spans["wanted"]]
+        is_within = all(
             low[place] <= course(time) <= high[place] for place, course in zip(self._targeted, self._courses)
         )
+        return is_within and all(abs(rest[place] - wanted[place]) < FOLLOWED * sizes[place] for place in self._outputs)
 
     def wish(self, time: float) -> Array:
         """An aim with the parts that its caller writes."""
-        task, model, quantities = self._task, self._task.model, self._task.quantities
-        count, first, aim = task.states, task.states + task.inputs, np.zeros(self._layout.size)
-        is_targeted = np.isin(range(len(quantities.names)), self._targeted)
-        is_rate = np.isin(range(count), [rate for rate, _ in model.rates.values()])
-        is_read = quantities.outputs.reads[is_targeted[first:]].any(axis=0) & ~is_targeted[:count]
-        is_bounded = np.isfinite(quantities.high - quantities.low)[:count]
-
-        # The states behind a targeted output keep to the pose that gives it, with their rates.
-        # Any other rate is damped, and any other state is kept off its limits.
-        is_held = is_targeted[:count] | is_read
-        for position, (rate, _) in model.rates.items():
-            is_held[rate] |= is_read[position]
-        weights = is_targeted.astype(float)
-        weights[:count], weights[count:first] = (
-            np.maximum(is_held, UNTARGETED_WEIGHT * (is_rate | is_bounded)),
-            INPUT_WEIGHT,
-        )
-        weights /= quantities.size**2
-        for name, weight in self._own_weights.items():
-            weights[quantities.names.index(name)] = weight
-
-        # A position need not rest if its rate has a course of its own, or if it carries a moving output.
-        must_rest = ~(is_read & self.is_moving)
-        for position, (rate, _) in model.rates.items():
-            must_rest[position] &= not (is_targeted[rate] and (self.is_moving or model.states[rate] in self.target))
-        wanted = quantities.middle.clip(quantities.low, quantities.high)
-        wanted[count:first] = task.scales.neutral
-        parts = {
-            "wanted": wanted,
-            "time": time + self._first_horizon,
-            "is_targeted": is_targeted,
-            "weights": weights,
-            "must_rest": must_rest,
-            "may_drift": ~(task.is_felt | is_held | is_bounded),
-            "stays": ~(is_rate | is_targeted[:count]) & (is_read | self.is_moving),
-        }
-        for name, values in parts.items():
+        aim = np.zeros(self._layout.size)
+        for name, values in roles(self._task, self._targeted, self.target, self.is_moving, self._own_weights).items():
             aim[self._spans[name]] = values
+        aim[self._spans["time"]] = time + self._first_horizon
         self._write_target(aim, time)
         return aim
 
@@ -149,9 +116,8 @@ class Goal:
             if math.isfinite(value := course(time)):
                 wanted[place] = min(max(value, quantities.low[place]), quantities.high[place])
             is_angle = quantities.names[place] in model.angles
-            speed = (
-                wanted[place] == value and place not in self._rates and rate_of(course, model.dt, 1.0, is_angle, time)
-            )
+            is_free = wanted[place] == value and place not in self._rates
+            speed = rate_of(course, model.dt, 1.0, is_angle, time) if is_free else 0.0
             speeds[place] = speed if math.isfinite(speed) else 0.0
 
     def _values(self, parameters: Array, stage: int) -> Array:

@@ -5,7 +5,7 @@ import numpy as np
 
 from eqlctl.controllers import limits
 from eqlctl.controllers.plan import Plan, Situation
-from eqlctl.controllers.realtime import Solver
+from eqlctl.controllers.stages import Stages
 
 OPTIONS = {
     "expand": True,
@@ -19,8 +19,8 @@ OPTIONS = {
 class Ipopt:
     """Limits are constraints, eased by as much as the real-time solver's plan is into their margins."""
 
-    def __init__(self, solver: Solver) -> None:
-        self._solver, self._task = solver, solver.task
+    def __init__(self, stages: Stages) -> None:
+        self._stages, self._task = stages, stages.task
         self._solvers: dict[int, tuple[ca.Function, ca.Function]] = {}
 
     def polish(self, plan: Plan, situation: Situation) -> bool:
@@ -51,16 +51,16 @@ class Ipopt:
 
     def _build(self, stages: int) -> tuple[ca.Function, ca.Function]:
         """The solver, and (variables, parameters) → how far they are into each margin."""
-        task, (z, u, column), situation = self._task, self._task.symbols, self._solver.situation(stages)
+        task, (z, u, column), situation = self._task, self._task.symbols, self._stages.situation(stages)
         later, inputs = ca.MX.sym("z", task.size, stages), ca.MX.sym("u", task.inputs, stages)
-        start, data = self._solver.stages(situation)
+        start, data = self._stages.data(situation)
         value, after = ca.SX.sym("value", task.size, task.size), ca.SX.sym("after", task.size)
         final = ca.Function("final", [z, column, value], task.final_cost(z, task.stage.split(column).reference, value))
         excess = limits.excesses(task, z, after, limits.bend_of(task, z, u, after, column), column)
         depth = excess + ca.repmat(limits.margins(task, z, column), 1, excess.size2())
         each = ca.horzcat(start, later[:, :-1]), inputs, data[:, :-1]
         cost = ca.sum2(task.running_cost.map(stages)(*each))
-        cost += final(later[:, -1], data[:, -1], self._solver.aim.split(situation[1]).value)[0]
+        cost += final(later[:, -1], data[:, -1], self._stages.aim.split(situation[1]).value)[0]
         depths = ca.vec(ca.Function("depth", [z, u, column, after], [depth]).map(stages)(*each, later))
         problem = {"x": ca.veccat(later, inputs), "p": ca.veccat(*situation), "f": cost}
         problem["g"] = ca.veccat(later - task.advance.map(stages)(*each), depths)

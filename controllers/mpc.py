@@ -25,6 +25,7 @@ from eqlctl.controllers.poles import require_no_poles
 from eqlctl.controllers.quantities import Quantities
 from eqlctl.controllers.realtime import Solver
 from eqlctl.controllers.scales import scales_of
+from eqlctl.controllers.stages import Stages
 from eqlctl.controllers.task import Task
 from eqlctl.controllers.trust import require_trusted, warn_of_extrapolation
 from eqlctl.data.limits import Limits, checked_limits
@@ -93,9 +94,8 @@ class MPC:
         ends = checked_limits({} if limits is None else limits, plain.signals.variables + self.outputs.names)
         found = courses(plain, self.outputs.names, target)
         wanted, speeds = {name: course(0.0) for name, course in found.items()}, speeds_of(plain, found)
-        scales = scales_of(
-            self.actuators.model, {n: e for n, e in ends.items() if n not in self.outputs.names}, wanted, speeds
-        )
+        own_ends = {name: pair for name, pair in ends.items() if name not in self.outputs.names}
+        scales = scales_of(self.actuators.model, own_ends, wanted, speeds)
         point = np.array([wanted.get(name, value) for name, value in zip(plain.signals.variables, scales.middle)])
         require_no_poles(plain, scales, point)
         self._adaptation = adaptation = adaptation_of(plain, scales, point, adapt, model.disturbances)
@@ -117,13 +117,14 @@ class MPC:
         delay = max(0.0, model.delay) if delay is None else delay
         self.estimator = Estimator(plain, scales, sensors, delay, adaptation, plausible(model), quantities)
         self.aiming = Aiming(task)
-        self.solver = Solver(task, self.aiming.layout)
+        self.stages = Stages(task, self.aiming.layout)
+        self.solver = Solver(self.stages)
         self._planner = Planner(self.solver, _horizons(task, horizon), not compile)
-        self._ipopt = Ipopt(self.solver) if solver == "ipopt" else None
+        self._ipopt = Ipopt(self.stages) if solver == "ipopt" else None
         self._search_budget = SEARCH_OPERATIONS_PER_SECOND * min(model.dt, 0.05) / self.solver.operations
-        self.goal = Goal(self.solver, self.aiming, weights or {}, self._planner.horizons)
+        self.goal = Goal(self.stages, self.aiming, weights or {}, self._planner.horizons)
         self._forecaster = Forecaster(model, sensors, delay, task.stride, len(self.goal.course))
-        self._situation = Situation(np.zeros(self.solver.now.size), self.goal.aim, self.goal.course)
+        self._situation = Situation(np.zeros(self.stages.now.size), self.goal.aim, self.goal.course)
         self._point, self._steps = point, 0
         self.target = target
         limited = {name: (low, high) for name, low, high in zip(plain.inputs, *self.bounds) if name in ends}
@@ -238,7 +239,7 @@ class MPC:
 
     def _describe(self, belief: Array, phase: int, shift: bool) -> None:
         """Stages keep their places in time, so the first one shrinks and a converged plan stays converged."""
-        task, estimator, now, spans = self.task, self.estimator, self._situation.now, self.solver.now.spans
+        task, estimator, now, spans = self.task, self.estimator, self._situation.now, self.stages.now.spans
         time, believed = (self._steps - phase) * self._model.dt, spans["belief"]
         now[spans["share"].start], now[spans["time"].start] = 1 - phase / task.stride, time
         now[believed] = belief[: 3 * task.states]

@@ -10,6 +10,7 @@ from eqlctl.arrays import Array, wrap
 from eqlctl.controllers.layout import Layout
 from eqlctl.controllers.limits import FIRST_WIDTH
 from eqlctl.controllers.realtime import HUGE_COST, LEAST_DAMPING, MOST_DAMPING, Solver
+from eqlctl.controllers.stages import Stages
 from eqlctl.model.buffered import Buffered
 
 GUESSES = 8  # for each horizon
@@ -20,7 +21,7 @@ PATIENCE = 8  # steps that a plan which is still improving has to arrive by itse
 
 
 class Situation(NamedTuple):
-    """What every plan is improved against: the arguments of the same names in `Solver.iteration`."""
+    """What every plan is improved against: as `Stages` lays it out."""
 
     now: Array
     aim: Array
@@ -95,7 +96,7 @@ class Planner:
         for stages in lengths:
             built = solver.plan(stages), solver.iteration(stages, unrolled=is_interpreted and stages == horizons[0])
             self._plans[stages] = Plan(*built), Plan(*built)
-        self._rollouts = {stages: Buffered(_rollout(solver, stages)) for stages in lengths}
+        self._rollouts = {stages: Buffered(_rollout(solver.stages, stages)) for stages in lengths}
         self.restart()
 
     @property
@@ -222,9 +223,9 @@ class Planner:
         return self._queue.pop(0)
 
 
-def _rollout(solver: Solver, stages: int) -> ca.Function:
+def _rollout(layouts: Stages, stages: int) -> ca.Function:
     """(inputs, now, aim, course) → the first state, the later ones under these inputs, and the references."""
-    task, situation, inputs = solver.task, solver.situation(stages), ca.MX.sym("inputs", solver.task.inputs, stages)
-    start, data = solver.stages(situation)
+    task, situation, inputs = layouts.task, layouts.situation(stages), ca.MX.sym("inputs", layouts.task.inputs, stages)
+    start, data = layouts.data(situation)
     later = task.advance.mapaccum(stages)(start, inputs, data[:, :-1])
     return ca.Function("rollout", [inputs, *situation], [start, later, data[task.stage.spans["reference"], :]])

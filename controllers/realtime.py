@@ -5,22 +5,22 @@ from the present state under that feedback, so a plan is always one that the mod
 being improved breaks a limit, the last one that did not is followed.
 """
 
-from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import casadi as ca
 import numpy as np
 
 from eqlctl.controllers import limits, sweeps
-from eqlctl.controllers.algebra import clamp, either, repeated
+from eqlctl.controllers.algebra import clamp, either
 from eqlctl.controllers.layout import Layout
 from eqlctl.controllers.scales import FAR
-from eqlctl.controllers.task import Task
+from eqlctl.controllers.stages import Stages
 
 SHORT_STEP = 0.3
 SMALL_SAVING = 1e-3  # of the cost: a step that promises less is taken without a search for its length
 ENOUGH = 0.5  # of its promise: so is one that saves more
 LEAST_DAMPING, MOST_DAMPING = 1e-3, 1e5
+AFTER_FULL, AFTER_SHORT, AFTER_NONE = 0.25, 1.5, 10.0  # factors on the damping, by the step that was taken
 URGENCY, CLEARLY = 0.9, 0.5  # the weight of a breach for each stage that it is away, and the share that is less
 JUMP = 1.5  # sizes in one step: what a plan has learned of the limits no longer holds after that
 MOST_UNROLLED = 100_000  # operations; more take longer to build than they save
@@ -39,26 +39,13 @@ class Run(NamedTuple):
 
 
 class Solver:
-    """Attributes:
-    operations: about how many an iteration takes for each stage.
-    now: the layout of what changes at each step. With `shift` at 1 a plan first drops its first stage, and `share`
-        is what is left of the one that is then first. `time` is when that began. `belief` is the estimator's state,
-        offset and deviation.
-    course: the layout of a column for each stage and one for the end. `reference` holds under the disturbances that it
-        was `settled_at`.
-    """
+    """`operations` is about how many an iteration takes for each stage."""
 
-    def __init__(self, task: Task, aim: Layout) -> None:
-        self.task, self.aim, measured = task, aim, len(task.disturbances)
-        self.now = Layout(
-            shift=1, share=1, time=1, belief=(task.states, 3), last_input=task.inputs, parameters=len(task.parameters)
-        )
-        self.course = Layout(
-            reference=len(task.quantities.names), settled_at=measured, disturbances=measured, wander=measured
-        )
+    def __init__(self, stages: Stages) -> None:
+        self.stages, task = stages, stages.task
+        self.task = task
         self._backward, self._forward = sweeps.backward(task), sweeps.forward(task)
         self._ending, self._reach, self._extension = sweeps.ending(task), sweeps.reach(task), sweeps.extension(task)
-        self._stiffness = limits.stiffness(task)
         self.operations = self._backward.n_instructions() + 2 * self._forward.n_instructions()
 
     def plan(self, stages: int) -> Layout:
@@ -77,54 +64,20 @@ class Solver:
             flags=len(FLAGS),
         )
 
-    def situation(self, stages: int) -> list[ca.MX]:
-        """New symbols for now, the aim and the course."""
-        course = ca.MX.sym("course", self.course.size, stages + 1)
-        return [ca.MX.sym("now", self.now.size), ca.MX.sym("aim", self.aim.size), course]
-
-    def stages(self, situation: list[ca.MX], multipliers: Any = None, widths: Any = None) -> tuple[ca.MX, ca.MX]:
-        """The plan's first state, and the data of each stage and of the end."""
-        task, count = self.task, situation[2].size2()
-        now, aim = self.now.split(situation[0]), self.aim.split(situation[1])
-        now.state, now.offset, now.deviation = ca.horzsplit(now.belief)
-        course = SimpleNamespace(**{name: situation[2][span, :] for name, span in self.course.spans.items()})
-        reference = course.reference + ca.repmat(aim.by_offset @ now.offset, 1, count)
-        if task.disturbances:
-            reference += aim.by_disturbance @ (course.disturbances - course.settled_at)
-        share = ca.horzcat(now.share, ca.DM.ones(1, count - 1))
-        times = now.time + task.seconds * (np.arange(1.0, count + 1)[None] - share)
-        values = ca.vertcat(repeated(now.parameters, count), course.disturbances)
-        data = task.stage.table(
-            count,
-            share=share,
-            time=times,
-            reference=reference,
-            weights=aim.weights,
-            offset=now.offset,
-            values=values,
-            deviation=now.deviation,
-            wander=course.wander,
-            stiffness=self._stiffness(reference[:, -1], aim.weights, times[-1], values[:, -1]),
-            multipliers=ca.DM.zeros(task.limits) if multipliers is None else multipliers,
-            widths=ca.DM.zeros(task.limits) if widths is None else widths,
-        )
-        return ca.vertcat(task.quantities.lifted(now.state), now.last_input[task.remembered, 0]), data
-
     def iteration(self, stages: int, unrolled: bool = False) -> ca.Function:
         """(plan, now, aim, course) → the next plan.
 
         CasADi's interpreter runs small stages a quarter faster if they are `unrolled`; a compiler would only suffer.
         """
         unrolled &= stages * self.operations < MOST_UNROLLED
-        task, layout, situation = self.task, self.plan(stages), self.situation(stages)
-        memory, aim, shift = ca.MX.sym("plan", layout.size), self.aim.split(situation[1]), situation[0][0]
-        old, new = layout.split(memory), layout.split(memory)
-        moved = task.quantities.lifted(self.now.split(situation[0]).belief[:, 0]) - old.states[: task.states, 0]
-        is_stale = ca.norm_inf(moved / task.sizes[: task.states]) > JUMP
-        multipliers, widths = (_shifted((1 - is_stale) * each, shift) for each in (old.multipliers, old.widths))
-        start, data = self.stages(situation, multipliers, widths)
+        task, layout, situation = self.task, self.plan(stages), self.stages.situation(stages)
+        memory, now, aim = ca.MX.sym("plan", layout.size), self.stages.now.split(situation[0]), situation[1]
+        old, new, aim = layout.split(memory), layout.split(memory), self.stages.aim.split(aim)
+        moved = (task.quantities.lifted(now.belief[:, 0]) - old.states[: task.states, 0]) / task.sizes[: task.states]
+        kept = [_shifted((ca.norm_inf(moved) <= JUMP) * each, now.shift) for each in (old.multipliers, old.widths)]
+        start, data = self.stages.data(situation, *kept)
         draft = (old.draft_states, old.draft_inputs) if task.limits else (old.states, old.inputs)
-        states, inputs = self._continued(*draft, start, shift, data, aim)
+        states, inputs = self._continued(*draft, start, now.shift, data, aim)
 
         laws, promise = self._laws(states, inputs, data, aim, old.damping, unrolled)
         run, guide = self._runner(stages, unrolled), [start, states[:, :-1], inputs, data, laws, aim.value, aim.gain]
@@ -132,28 +85,27 @@ class Solver:
         is_small = promise < SMALL_SAVING * (ca.fmin(ca.fabs(full.cost), ca.fabs(old.draft_cost)) + 1)
         is_small *= ca.mmax(full.breaches) == 0
         # From the same start, the last cost is that of no step at all (Armijo's rule).
-        is_same = ca.norm_inf(start - old.states[:, 0]) + shift == 0
+        is_same = ca.norm_inf(start - old.states[:, 0]) + now.shift == 0
         is_enough = is_same * (full.cost < old.draft_cost - ENOUGH * promise)
         *found, saved, factor = _line_search(run)(1 - ca.logic_or(is_small, is_enough), *guide, *full, promise)
         best = followed = Run(*found)
-        new.draft_cost = best.cost
+        new.draft_cost, new.damping = best.cost, clamp(old.damping * factor, LEAST_DAMPING, MOST_DAMPING)
+
         if task.limits:
             new.draft_states, new.draft_inputs = ca.horzcat(start, best.later), best.inputs
-            states, inputs = self._continued(old.states, old.inputs, start, shift, data, aim)
-            older_laws = _shifted(old.laws, shift, ca.vertcat(ca.vec(aim.gain), ca.DM.zeros(task.inputs)))
+            states, inputs = self._continued(old.states, old.inputs, start, now.shift, data, aim)
+            older_laws = _shifted(old.laws, now.shift, ca.vertcat(ca.vec(aim.gain), ca.DM.zeros(task.inputs)))
             older = [start, states[:, :-1], inputs, data, older_laws, aim.value, aim.gain]
             *safer, new.laws = _fallback(run)(ca.mmax(best.breaches) > 0, *older, *best, laws)
-            followed = Run(*safer)
+            followed, stiffness = Run(*safer), data[task.stage.spans["stiffness"], 0]
             step = limits.Step(factor < 1, is_small, promise, old.damping, best.pressures, full.pressures)
-            *moved, change = limits.updated(
-                multipliers[:, :-1], widths[:, :-1], data[task.stage.spans["stiffness"], 0], step
-            )
-            new.multipliers, new.widths = (ca.horzcat(each, each[:, -1]) for each in moved)
+            *updated, change = limits.updated(kept[0][:, :-1], kept[1][:, :-1], stiffness, step)
+            new.multipliers, new.widths = (ca.horzcat(each, each[:, -1]) for each in updated)
             saved += change
+
         new.states, new.inputs = ca.horzcat(start, followed.later), followed.inputs
         verdict = self._verdict(new.states, followed.breaches, data, aim)
         new.flags = ca.vertcat(followed.cost, saved / (ca.fabs(best.cost) + 1), verdict)
-        new.damping = clamp(old.damping * factor, LEAST_DAMPING, MOST_DAMPING)
         return ca.Function(f"iteration_{stages}", [memory, *situation], [layout.join(new)])
 
     def _continued(
@@ -222,9 +174,9 @@ def _line_search(run: ca.Function) -> ca.Function:
     for other in (short, still):
         best = Run(*(ca.if_else(other.cost < best.cost, *pair) for pair in zip(other, best)))
     good = best.cost + 1e-6 * (ca.fabs(best.cost) + 1e-3)
-    factor = ca.if_else(full.cost <= good, 0.25, ca.if_else(short.cost <= good, 1.5, 10))
+    factor = ca.if_else(full.cost <= good, AFTER_FULL, ca.if_else(short.cost <= good, AFTER_SHORT, AFTER_NONE))
     searched = [*best, still.cost - best.cost, factor]
-    return either("line_search", [*guide, *full, promise], searched, [*full, promise, ca.MX(0.25)])
+    return either("line_search", [*guide, *full, promise], searched, [*full, promise, ca.MX(AFTER_FULL)])
 
 
 def _fallback(run: ca.Function) -> ca.Function:

@@ -26,6 +26,7 @@ class Scales:
     low, high: (states + inputs,) the limits; infinite where there are none.
     middle, size: (states + inputs,) a typical value, and a deviation from it that counts as large.
     is_sized: (states + inputs,) whether data or limits show that size. Otherwise it is a guess.
+    neutral: (inputs,) those within the limits that come nearest to zero at the machine.
     push: (states,) by how much full input typically changes each rate.
     pace: 1/s, the fastest motion that a plan has to follow.
     stiffness: 1/s, the fastest motion of any kind, decays included.
@@ -36,21 +37,19 @@ class Scales:
     middle: Array
     size: Array
     is_sized: Array
+    neutral: Array
     push: Array
     pace: float
     stiffness: float
-
-    @property
-    def neutral(self) -> Array:
-        """(inputs,) the input nearest to zero."""
-        return np.clip(0, self.low, self.high)[len(self.push) :]
 
     def stepping(self, seconds: float) -> Stepping:
         """With as few substeps as keep a step of that length stable."""
         return Stepping(substeps=int(np.clip(np.ceil(seconds * self.stiffness / 2), 1, MOST_SUBSTEPS)))
 
 
-def scales_of(model: Model, limits: Limits, target: Mapping[str, float], speeds: Mapping[str, float] = {}) -> Scales:
+def scales_of(
+    model: Model, limits: Limits, target: Mapping[str, float], speeds: Mapping[str, float] | None = None
+) -> Scales:
     """`speeds` are those at which a target moves."""
     names, count = model.signals.variables, len(model.states)
     low, high = _bounds(model, limits)
@@ -91,11 +90,12 @@ def scales_of(model: Model, limits: Limits, target: Mapping[str, float], speeds:
             paces.append(push[state] / size[state])
     pace = max(swings, min((each for each in paces if each > 0), default=0.0)) or 0.1 / model.dt
     # A target that crosses a state's size sooner than that sets the pace itself.
-    pace = min(max([pace, *(speeds.get(name, 0) / each for name, each in zip(names, size))]), 0.5 / model.dt)
+    pace = min(max([pace, *((speeds or {}).get(name, 0) / each for name, each in zip(names, size))]), 0.5 / model.dt)
     for position, (rate, gain) in sorted(model.rates.items()):
         size[rate], middle[rate] = _RATE_PER_PACE * pace * size[position] / abs(gain), 0.0
         is_sized[rate] |= is_sized[position]
-    return Scales(low, high, middle, size, is_sized, push, pace, float(np.abs(roots).max()))
+    neutral = model.signals.neutral((low[count:], high[count:]))
+    return Scales(low, high, middle, size, is_sized, neutral, push, pace, float(np.abs(roots).max()))
 
 
 def _bounds(model: Model, limits: Limits) -> tuple[Array, Array]:

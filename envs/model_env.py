@@ -70,7 +70,7 @@ class _Machines:
             if state.shape not in (self.states.shape[1:], (len(logged),)) or not np.isfinite(state).all():
                 raise EqlctlError(f"a start is one finite number for each of {listing(logged)}")
             self.states[row] = self._tidy(self.model.completed(state) if len(state) == len(logged) else state)
-        self._steps[rows], self._sent[:, rows] = 0, np.clip(0, *self._input_bounds)
+        self._steps[rows], self._sent[:, rows] = 0, self._signals.neutral()
 
     def step(self, actions: Any, rows: Callable[[Array], Any]) -> tuple[Array, Array, Array, Array]:
         """Rewards, and whether each machine terminated, was truncated, or diverged. `rows` shapes a rule's values."""

@@ -21,7 +21,7 @@ from eqlctl.data.rates import with_rates
 from eqlctl.data.signals import Signals, as_names, float32_bounds, rate_names
 from eqlctl.data.storage import save_trials
 from eqlctl.data.trial import Trial
-from eqlctl.data.wrappers import Tap, neutral_inputs, neutral_on_failure
+from eqlctl.data.wrappers import Tap, neutral_on_failure
 from eqlctl.errors import EqlctlError, require_positive, require_whole
 
 MAX_STEPS = 10_000_000
@@ -112,7 +112,7 @@ class _Recorder:
             steps = max(1, round(seconds / tap.dt))
             return min(steps, trials * steps - spent)
 
-        neutral, time_limit = neutral_inputs(tap.env, signals), getattr(tap.env.spec, "max_episode_steps", None)
+        neutral, time_limit = signals.neutral(), getattr(tap.env.spec, "max_episode_steps", None)
 
         while allowed() > 0:
             observation, applied, taken = tap.reset(int(rng.integers(2**31))), neutral, 0

@@ -7,7 +7,7 @@ import gymnasium as gym
 import numpy as np
 
 from eqlctl.data.signals import Part, Sensors, Signals, as_names, rate_names
-from eqlctl.data.wrappers import Tap, is_unchanged
+from eqlctl.data.wrappers import Tap, is_unchanged, with_zero_action
 from eqlctl.errors import EqlctlError, require_known
 
 MAX_ENTRIES = 10_000
@@ -26,7 +26,8 @@ def describe(
     With a `tap` that has run, the env's own names are kept only for the signals that its wrappers left unchanged.
     """
     signals, actions = observed(env, observes, angles, order, tap), _actions(env.action_space, action_values)
-    return signals.replace(inputs=_input_names(env, len(actions["input_bounds"]), signals.states, tap), **actions)
+    inputs = _input_names(env, len(actions["input_bounds"]), signals.states, tap)
+    return with_zero_action(env, signals.replace(inputs=inputs, **actions))
 
 
 def observed(

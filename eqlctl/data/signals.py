@@ -115,6 +115,7 @@ class Signals(Schema):
         observation_space: the parts of the env's observation, in the order in which they are joined.
         action_space: the env's action, if it is a Box.
         action_values: the input that each discrete action stands for; the first action is `first_action`.
+        zero_action: the commands that reach the machine as zero, if a wrapper has rescaled them.
         derived: states that were computed from their positions, not measured.
         hidden: a model's last states, which nothing measures.
         logged_in_degrees: states that a log held in degrees. They are in radians now.
@@ -130,6 +131,7 @@ class Signals(Schema):
     action_space: Part | None = None
     action_values: tuple[FiniteFloat, ...] = ()
     first_action: int = 0
+    zero_action: tuple[FiniteFloat, ...] = ()
     derived: tuple[str, ...] = ()
     hidden: tuple[str, ...] = ()
     logged_in_degrees: tuple[str, ...] = ()
@@ -162,7 +164,7 @@ class Signals(Schema):
             raise EqlctlError("the observation space does not have one entry for each name")
         commands = [name for name in self.inputs if name not in self.disturbances]
         entries = 1 if self.action_values else len(self.action_space.low if self.action_space else commands)
-        if entries != len(commands):
+        if entries != len(commands) or len(self.zero_action) not in (0, entries):
             raise EqlctlError(f"an action of {entries} entries does not hold {listing(commands)}")
         return self
 
@@ -218,6 +220,11 @@ class Signals(Schema):
     @property
     def observation_bounds(self) -> list[tuple[float, float]]:
         return [pair for part in self.observation_space for pair in zip(part.low, part.high)]
+
+    def neutral(self, bounds: tuple[Array, Array] | None = None) -> Array:
+        """The commands that come nearest to zero at the machine, within their own bounds or these (low, high)."""
+        own = np.reshape(self.input_bounds, (-1, 2))[~self.is_disturbance].T
+        return np.clip(np.array(self.zero_action or 0.0), *(own if bounds is None else bounds))
 
     def flatten(self, observation: Any) -> Array:
         """A float64 copy of an observation, as one row."""

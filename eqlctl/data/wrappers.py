@@ -48,14 +48,14 @@ def outer_inputs(env: gym.Env, signals: Signals, inner: float) -> Array:
     return low + (inner - first) / (last - first) * (high - low)
 
 
-def neutral_inputs(env: gym.Env, signals: Signals) -> Array:
-    """(inputs,) those within the bounds that come nearest to zero at the machine."""
-    return outer_inputs(env, signals, 0.0).clip(*np.transpose(signals.input_bounds))
+def with_zero_action(env: gym.Env, signals: Signals) -> Signals:
+    zero = outer_inputs(env, signals.without_disturbances, 0.0)
+    return signals.replace(zero_action=zero.tolist() if zero.any() else ())
 
 
 def neutral_action(env: gym.Env, signals: Signals) -> Any:
-    signals = signals.without_disturbances
-    return signals.action(neutral_inputs(env, signals), float32_bounds(*np.transpose(signals.input_bounds)))
+    signals = with_zero_action(env, signals.without_disturbances)
+    return signals.action(signals.neutral(), float32_bounds(*np.transpose(signals.input_bounds)))
 
 
 def require_sound_wrappers(wrapped: gym.Env) -> None:

@@ -5,10 +5,11 @@ import pickle
 from dataclasses import replace
 
 import casadi as ca
+import gymnasium as gym
 import measures
 import numpy as np
 import pytest
-from systems import as_trial, closed_loop, pendulum, pendulum_log, pendulum_model
+from systems import OdeEnv, as_trial, closed_loop, pendulum, pendulum_log, pendulum_model
 
 import eqlctl
 from eqlctl import MPC, EqlctlError, EqlctlWarning
@@ -88,3 +89,9 @@ def test_copy_carries_on_alike_and_apart(duplicate, options):
 def test_controller_on_a_learned_mechanism_pickles(mechanism, env):
     policy = measures.default_policy(mechanism, env)
     assert pickle.loads(pickle.dumps(policy))([0, 0.1, 0, 0]) == policy([0, 0.1, 0, 0])
+
+
+def test_neutral_input_undoes_a_rescaled_action():
+    env = gym.wrappers.RescaleAction(OdeEnv(), np.float32(0), np.float32(1))
+    model = eqlctl.identify(eqlctl.collect(env, seconds=3, observes=["theta", "omega"], angles=["theta"]))
+    assert MPC(model, target={"theta": 0})([np.nan, 0]) == 0.5

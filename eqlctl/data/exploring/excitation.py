@@ -10,7 +10,7 @@ import numpy as np
 from eqlctl.arrays import Array
 from eqlctl.data.exploring.guard import Guard
 from eqlctl.data.signals import Signals
-from eqlctl.data.wrappers import Tap, neutral_inputs
+from eqlctl.data.wrappers import Tap
 from eqlctl.errors import EqlctlError
 
 LONGEST_HOLD_SECONDS, LONGEST_HOLD_STEPS = 0.3, 10
@@ -52,7 +52,7 @@ class Unguarded:
 
     def __init__(self, signals: Signals, tap: Tap, rng: np.random.Generator) -> None:
         self._signals, self._tap, self._rng, self._strength, self._calls_due = signals, tap, rng, 1.0, 0
-        self._neutral = neutral_inputs(tap.env, signals)
+        self._neutral = signals.neutral()
 
     def begin(self, steps: int) -> None:
         self._strength = float(np.clip(self._strength * (0.8 if self._calls_due > 0 else 1.25), LEAST_STRENGTH, 1))

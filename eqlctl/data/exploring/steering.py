@@ -10,7 +10,7 @@ from eqlctl.data.exploring.excitation import ENDING, RAMP, Levels, Strength
 from eqlctl.data.exploring.guard import Guard
 from eqlctl.data.exploring.local_model import LAGS, History, LocalModel, local_model
 from eqlctl.data.signals import Signals
-from eqlctl.data.wrappers import Tap, neutral_inputs
+from eqlctl.data.wrappers import Tap
 
 # Shares of the way from the middle to a limit:
 WANDER = 0.45  # that the references reach
@@ -36,7 +36,7 @@ class Steering:
     def __init__(self, signals: Signals, guard: Guard, tap: Tap, rng: np.random.Generator, budget: int) -> None:
         self._guard, self._tap, self._rng, self._budget = guard, tap, rng, budget
         self._low, self._high = np.transpose(signals.input_bounds)
-        self._half, self._usual = (self._high - self._low) / 2 + 1e-300, neutral_inputs(tap.env, signals)
+        self._half, self._usual = (self._high - self._low) / 2 + 1e-300, signals.neutral()
         self._history = History(budget, len(guard.low), len(self._low))
         self._strength, self._levels = Strength(budget, CLOSE), Levels(len(self._low), rng)
         self._is_felt, self._pairs = np.zeros(len(self._low), dtype=bool), dict[int, int]()
