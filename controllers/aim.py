@@ -20,7 +20,7 @@ ROOM = 0.1  # sizes from a limit
 SETTLING_STEPS, STILL = 4, 1e-5  # in a round; and the sizes under which a step ends the search
 ROUNDS, ROUNDS_FOR_OUTPUTS = 4, 12  # from a start that may be far
 INPUT_STARTS = (0.5, 0.8, 0.2)  # shares of the range: an input that enters as its square has no slope at zero
-POSES = 12  # further starts for outputs, since the nearest pose may be singular or beyond a limit
+POSES, POSES_FOR_OUTPUTS = 4, 16  # further starts, since the first may be singular or lead to a limit
 ROUGH = 1e3  # ranks a result that is only just exact after any other, and one that drifts last
 LQR_STAGES, RENEWED_STAGES = 200, 8
 
@@ -124,11 +124,15 @@ class Aiming:
         begun, first, first_miss, values = given = [ca.MX.sym(*each) for each in lengths.items()]
         aim, sizes = layout.split(begun), task.scales.size[:count]
         x, u = aim.point[:count], aim.point[count:]
-        reach = np.where(task.model.signals.is_angle, np.pi, sizes)
-        poses = np.random.default_rng(0).uniform(-reach, reach, (POSES * bool(task.quantities.outputs.names), count))
-        points = [ca.vertcat(x, task.low + share * (task.high - task.low)) for share in INPUT_STARTS]
-        starts = [layout.join(aim, point=point) for point in points]
-        for pose in (x + aim.stays * each for each in poses):
+        low, high = task.scales.low[:count], task.scales.high[:count]
+        is_bounded, reach = np.isfinite(high - low), np.where(task.model.signals.is_angle, np.pi, sizes)
+        poses, rng = POSES_FOR_OUTPUTS if task.quantities.outputs.names else POSES, np.random.default_rng(0)
+        draws = rng.permuted(np.tile((np.arange(poses)[:, None] + 0.5) / poses, count), axis=0)  # a Latin hypercube
+        starts = [
+            layout.join(aim, point=ca.vertcat(x, task.low + part * (task.high - task.low))) for part in INPUT_STARTS
+        ]
+        for draw in np.where(is_bounded, low, -reach) + draws * np.where(is_bounded, high - low, 2 * reach):
+            pose = ca.if_else(aim.is_targeted[:count], x, ca.DM(1.0 * ~is_bounded) * x + draw)
             starts.append(self._staying(layout.split(layout.join(aim, point=ca.vertcat(pose, u))), pose))
         starts.append(layout.join(aim, must_rest=aim.must_rest * (1 - aim.may_drift)))
         results, misses = self._search.map(len(starts))(ca.horzcat(*starts), repeated(values, len(starts)))

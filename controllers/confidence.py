@@ -18,6 +18,13 @@ def doubt(memory: Memory) -> ca.SX:
     return ca.exp(-memory.recall("trust"))
 
 
+def rise(memory: Memory, now: ca.SX) -> ca.SX:
+    """By how much the square of the doubt has just grown. What the filter had ruled out is possible again at once."""
+    before = 1 - memory.recall("settled")
+    memory.keep(settled=1 - now**2)
+    return ca.fmax(now**2 - before, 0)
+
+
 def note_misses(memory: Memory, now: ca.SX, gaps: ca.SX, noise: ca.SX, turn: float) -> None:
     """`now` is the present doubt, and `turn` the fastest motion's radians in a step."""
     bias = memory.recall("bias", gaps.numel())

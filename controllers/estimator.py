@@ -26,6 +26,7 @@ from eqlctl.data.trial import MAX_DELAY_STEPS
 from eqlctl.errors import EqlctlError, listing, require_known
 from eqlctl.model.buffered import Buffered, dense_function
 from eqlctl.model.model import Model
+from eqlctl.model.stepping import STABLE
 
 MODEL_ERROR = 0.012  # of a state's size, per radian of the fastest motion
 POSITION_ERROR = 0.1  # of that, since a position only follows its rate
@@ -237,7 +238,8 @@ class _Filter:
         for place, share_of_first in zip(self.adaptation.tracked, estimate[self.first_tracked :, 0].elements()):
             values[place] += share_of_first * self.values[place, 1]
         values = ca.vertcat(values, disturbances)
-        stepping = self.scales.stepping(2 * model.dt) if model.stepping.rule == "rk4" else model.stepping
+        own = model.stepping.substeps * bool(self.quantities and self.quantities.quick_within(model.dt).any())
+        stepping = self.scales.stepping(model.dt, STABLE / 2, own) if model.stepping.rule == "rk4" else model.stepping
         state = model.casadi_step(
             lambda x: self.dynamics(x, inputs, values) + offsets, estimate[: self.count], share * model.dt, stepping
         )
@@ -260,9 +262,10 @@ class _Filter:
         changes = ca.DM(self.adaptation.changes)
         kept = tracking.persistence(memory, turn * self.doubt**2) if self.adaptation.tracked else ca.SX(1)
         fading = ca.diag(ca.vertcat(ca.DM.ones(self.first_tracked), *[kept] * changes.size1()))
-        covariance = symmetric(fading @ covariance @ fading) + ca.diagcat(
-            ca.diag((self.doubt * spread) ** 2), (1 - kept**2) * changes
-        )
+        # An offset's steady variance is that of as many steps' wander as it takes to learn.
+        steps = np.append(np.zeros(count), np.full(len(pushed), OFFSET_RADIANS / turn))
+        wandered = ca.DM(spread**2) * (self.doubt**2 + confidence.rise(memory, self.doubt) * ca.DM(steps))
+        covariance = symmetric(fading @ covariance @ fading) + ca.diagcat(ca.diag(wandered), (1 - kept**2) * changes)
         values = ca.vertcat(self.values[:, 0], self.earlier)
         free, driven = (self.dynamics(estimate[:count], each, values) for each in (scales.neutral, inputs))
         explained = model.dt * (ca.fabs(free) + ca.fabs(driven - free))

@@ -56,7 +56,7 @@ class Ipopt:
         start, data = self._stages.data(situation)
         value, after = ca.SX.sym("value", task.size, task.size), ca.SX.sym("after", task.size)
         final = ca.Function("final", [z, column, value], task.final_cost(z, task.stage.split(column).reference, value))
-        excess = limits.excesses(task, z, after, limits.bend_of(task, z, u, after, column), column)
+        excess = limits.excesses(task, z, after, limits.tangents_of(task, z, u, after, column), column)
         depth = excess + ca.repmat(limits.margins(task, z, column), 1, excess.size2())
         each = ca.horzcat(start, later[:, :-1]), inputs, data[:, :-1]
         cost = ca.sum2(task.running_cost.map(stages)(*each))

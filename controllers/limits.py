@@ -57,19 +57,19 @@ def stiffness(task: Task) -> ca.Function:
     return ca.Function("stiffness", given, [STIFFNESS * ca.fmax(heaviest, 1)])
 
 
-def excesses(task: Task, z: ca.SX, after: ca.SX, bend: ca.SX, data: ca.SX) -> ca.SX:
-    """(limits, checks): at the control steps that are left of the stage, on a cubic through its ends.
+def excesses(task: Task, z: ca.SX, after: ca.SX, tangents: ca.SX, data: ca.SX) -> ca.SX:
+    """(limits, checks): at the control steps that are left of the stage.
 
     If there are too many of those, a last check homes in on the worst instant, so that no thin obstacle is missed.
     """
-    x, travel, share = z[: task.states], (after - z)[: task.states], task.stage.split(data).share
+    start, end, share = z[: task.states], after[: task.states], task.stage.split(data).share
     checks, first = min(task.stride, MOST_CHECKS), 1 / (share * task.stride)
 
     def at(part: ca.SX) -> ca.SX:
-        return task.quantities.excess_at(x + part * (travel + (1 - part) * (bend @ ca.vertcat(1 - part, -part))))
+        return task.quantities.excess_at(_between(task, start, end, tangents, share, part))
 
     parts = [ca.SX(1), *(ca.fmax(1 - left / checks / share, first) for left in range(1, checks))]
-    found = ca.horzcat(task.quantities.excess_at(after[: task.states]), *map(at, parts[1:]))
+    found = ca.horzcat(task.quantities.excess_at(end), *map(at, parts[1:]))
     if task.stride <= checks:
         return found
     worst = []
@@ -87,10 +87,23 @@ def _worse(one: tuple[ca.SX, ca.SX], other: tuple[ca.SX, ca.SX]) -> tuple[ca.SX,
     return one[0] + (other[1] > one[1]) * (other[0] - one[0]), ca.fmax(one[1], other[1])
 
 
-def bend_of(task: Task, z: ca.SX, u: ca.SX, after: ca.SX, data: ca.SX) -> ca.SX:
-    """(states, 2): how the cubic's slope differs from the chord's, at the start and at the end."""
-    ends, seconds = (z[: task.states], after[: task.states]), task.stage.split(data).share * task.seconds
-    return ca.horzcat(*(seconds * task.rate(x, u, data) - (ends[1] - ends[0]) for x in ends))
+def tangents_of(task: Task, z: ca.SX, u: ca.SX, after: ca.SX, data: ca.SX) -> ca.SX:
+    """(states, 2): the rates at the stage's start and end, times its length."""
+    seconds = task.stage.split(data).share * task.seconds
+    return seconds * ca.horzcat(*(task.rate(x[: task.states], u, data) for x in (z, after)))
+
+
+def _between(task: Task, start: ca.SX, end: ca.SX, tangents: ca.SX, share: ca.SX, part: ca.SX) -> ca.SX:
+    """The states that far through a stage: on Hermite's cubic, or for a quick one on a line plus a decay."""
+    travel = end - start
+    bends = tangents - ca.repmat(travel, 1, 2)
+    found = start + part * (travel + (1 - part) * (bends @ ca.vertcat(1 - part, -part)))
+    for state in np.flatnonzero(task.is_quick).tolist():
+        decay = share * task.seconds * task.scales.decays[state]
+        shape = ca.expm1(-decay * part) - part * ca.expm1(-decay)
+        height = -bends[state, 1] / (ca.expm1(-decay) + decay * ca.exp(-decay))
+        found[state] = start[state] + part * travel[state] + height * shape
+    return found
 
 
 def margins(task: Task, z: ca.SX, data: ca.SX) -> ca.SX:
@@ -114,7 +127,7 @@ def margins(task: Task, z: ca.SX, data: ca.SX) -> ca.SX:
 
 def penalty(task: Task, z: ca.SX, u: ca.SX, after: ca.SX, data: ca.SX) -> tuple[ca.SX, ca.SX, ca.SX]:
     """A stage's cost; the pressures, which are how far it is into each margin; and by how much it breaks any limit."""
-    stage, excess = task.stage.split(data), excesses(task, z, after, bend_of(task, z, u, after, data), data)
+    stage, excess = task.stage.split(data), excesses(task, z, after, tangents_of(task, z, u, after, data), data)
     depths = _depths(task, z, excess, data)[0]
     cost = stage.stiffness * (ca.sumsqr(depths) / excess.size2() - ca.sumsqr(stage.multipliers))
     worst = ca.vertcat(ca.SX(0, 1), *map(ca.mmax, ca.vertsplit(excess)))
@@ -123,15 +136,15 @@ def penalty(task: Task, z: ca.SX, u: ca.SX, after: ca.SX, data: ca.SX) -> tuple[
 
 
 def expansion(task: Task, z: ca.SX, u: ca.SX, after: ca.SX, data: ca.SX) -> tuple[ca.SX, ca.SX]:
-    """That cost's gradient and Gauss–Newton Hessian in (z, after), with the bend and the margins held."""
-    ends, bend = ca.vertcat(z, after), ca.SX.sym("bend", task.states, 2)
-    excess = excesses(task, z, after, bend, data)
+    """That cost's gradient and Gauss–Newton Hessian in (z, after), with the tangents and the margins held."""
+    ends, tangents = ca.vertcat(z, after), ca.SX.sym("tangents", task.states, 2)
+    excess = excesses(task, z, after, tangents, data)
     tilt = TILT * task.quantities.least_radius * np.tile(task.sizes[: task.size] * np.sin(1 + np.arange(task.size)), 2)
     slopes = ca.substitute(ca.jacobian(excess, ends), ends, ends + tilt)
     depths, values, roots = map(ca.vec, _depths(task, z, excess, data))
     forces = 2 * task.stage.split(data).stiffness / excess.size2() * depths**2 / roots
     terms = [slopes.T @ forces, slopes.T @ (ca.diag(forces * (2 - values / roots) / roots) @ slopes)]
-    gradient, hessian = ca.substitute(terms, [bend], [bend_of(task, z, u, after, data)])
+    gradient, hessian = ca.substitute(terms, [tangents], [tangents_of(task, z, u, after, data)])
     return gradient, hessian
 
 

@@ -10,7 +10,7 @@ from eqlctl.arrays import Array
 from eqlctl.controllers.algebra import clamp, wrapped
 from eqlctl.controllers.outputs import Outputs
 from eqlctl.controllers.poles import working_range
-from eqlctl.controllers.scales import Scales
+from eqlctl.controllers.scales import QUICK, Scales
 from eqlctl.errors import EqlctlError
 from eqlctl.model.buffered import Buffered, dense_function
 from eqlctl.model.model import Model
@@ -56,12 +56,17 @@ class Quantities:
         self.limited, upper = np.nonzero(np.isfinite([self.low, self.high]).T & is_soft[:, None])
         self.sides, self.ends = 2.0 * upper - 1, np.where(upper, self.high[self.limited], self.low[self.limited])
         self.units = np.minimum(self.size, span / 2)[self.limited]
-        self.least_radius = 1.0
+        reads = np.vstack([np.eye(count, self._states, dtype=bool), outputs.reads])
+        self._limited_decays, self.least_radius = scales.decays * reads[self.limited].any(axis=0), 1.0
         for row in np.flatnonzero(self.limited >= count):
             slope, radius = _shape_at(
                 outputs, self.limited[row] - count, self.ends[row], probes, scales.size[: self._states]
             )
             self.units[row], self.least_radius = min(self.units[row], slope * radius), min(self.least_radius, radius)
+
+    def quick_within(self, seconds: float) -> Array:
+        """A mask of the states on which a limit depends, and which all but settle in that time."""
+        return seconds * self._limited_decays > QUICK
 
     def of(self, x: Any, u: Any) -> Any:
         return ca.vertcat(x, u, self.outputs.function(x + self._aside))

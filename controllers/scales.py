@@ -11,10 +11,11 @@ from eqlctl.data.limits import Limits, checked_limits
 from eqlctl.errors import EqlctlError, listing
 from eqlctl.model.buffered import Buffered, dense_function
 from eqlctl.model.model import Model
-from eqlctl.model.stepping import Stepping
+from eqlctl.model.stepping import ACCURATE, STABLE, Stepping
 
 FAR = 1e3  # sizes from the middle at which a prediction counts as diverged
 MOST_SUBSTEPS = 16
+QUICK = 0.8  # time constants in a step, beyond which neither a cubic nor the midpoint rule can follow a decay
 _USED_SHARE = 0.7  # of the distance from the middle to a limit
 _RATE_PER_PACE = 1.3
 _FLOAT32_ROUNDING = 1e-6
@@ -29,7 +30,7 @@ class Scales:
     neutral: (inputs,) those within the limits that come nearest to zero at the machine.
     push: (states,) by how much full input typically changes each rate.
     pace: 1/s, the fastest motion that a plan has to follow.
-    stiffness: 1/s, the fastest motion of any kind, decays included.
+    stiffness: 1/s, the fastest motion of any kind, decays included. decays: (states,) each one's own.
     """
 
     low: Array
@@ -41,10 +42,12 @@ class Scales:
     push: Array
     pace: float
     stiffness: float
+    decays: Array
 
-    def stepping(self, seconds: float) -> Stepping:
-        """With as few substeps as keep a step of that length stable."""
-        return Stepping(substeps=int(np.clip(np.ceil(seconds * self.stiffness / 2), 1, MOST_SUBSTEPS)))
+    def stepping(self, seconds: float, longest: float = STABLE, own: int = 0) -> Stepping:
+        """With substeps of at most `longest` time constants, and up to the model's `own` number for accuracy."""
+        stable, accurate = (np.ceil(seconds * self.stiffness / each) for each in (longest, ACCURATE))
+        return Stepping(substeps=int(np.clip(max(stable, min(accurate, own)), 1, MOST_SUBSTEPS)))
 
 
 def scales_of(
@@ -94,8 +97,9 @@ def scales_of(
     for position, (rate, gain) in sorted(model.rates.items()):
         size[rate], middle[rate] = _RATE_PER_PACE * pace * size[position] / abs(gain), 0.0
         is_sized[rate] |= is_sized[position]
+    decays = -np.median(np.diagonal(by_state, axis1=1, axis2=2), axis=0)
     neutral = model.signals.neutral((low[count:], high[count:]))
-    return Scales(low, high, middle, size, is_sized, neutral, push, pace, float(np.abs(roots).max()))
+    return Scales(low, high, middle, size, is_sized, neutral, push, pace, float(np.abs(roots).max()), decays)
 
 
 def _bounds(model: Model, limits: Limits) -> tuple[Array, Array]:

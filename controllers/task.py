@@ -17,7 +17,7 @@ from eqlctl.controllers.layout import Layout
 from eqlctl.controllers.linearisation import Motion, differentiated_motion, midpoint_motion, steep_inputs
 from eqlctl.controllers.outputs import Named, Rule, traced
 from eqlctl.controllers.quantities import Quantities
-from eqlctl.controllers.scales import Scales
+from eqlctl.controllers.scales import QUICK, Scales
 from eqlctl.errors import EqlctlError, require_known
 from eqlctl.model.model import Model
 from eqlctl.model.stepping import Stepping
@@ -30,7 +30,7 @@ FAR_WEIGHT = 5.0  # the LQR understates the cost of ending far round the circle,
 class Task:
     """Attributes:
     stride: control steps per stage.
-    is_felt: (states,) whether any rate depends on each.
+    is_felt: (states,) whether any rate depends on each. is_quick: whether it is limited and settles within a stage.
     stage: the layout of a stage's `data`. `share` is the part of a whole stage that is left of it, `offset` is added to
         each rate, `deviation` is the estimate's error, and `values` are the `parameters` and then the `disturbances`.
         `wander` is as in `Forecast`, and the rest as in `limits`.
@@ -63,9 +63,13 @@ class Task:
         is_coarse_map = model.stepping.rule != "rk4" and model.stepping.substeps * self.ideal_stride <= 2
         self.stride = 1 if is_coarse_map else self.ideal_stride
         self.seconds = self.stride * model.dt
-        stepping = model.stepping if is_coarse_map else scales.stepping(self.seconds)
+        self.is_quick = quantities.quick_within(self.seconds)
+        own = model.stepping.substeps * self.stride * int(self.is_quick.any())
+        stepping = model.stepping if is_coarse_map else scales.stepping(self.seconds, own=own)
         self._steep = steep_inputs(model)
-        is_smooth = stepping == Stepping() and not (model.bounds or self._steep)
+        is_smooth = (
+            stepping == Stepping() and self.seconds * scales.stiffness <= QUICK and not (model.bounds or self._steep)
+        )
         self._implicit = model.casadi_implicit(named) if is_smooth else None
         input_sizes = scales.size[self.states :]
         self.sizes = np.concatenate([scales.size[: self.states], input_sizes[self.remembered], input_sizes])
@@ -109,7 +113,7 @@ class Task:
         return self.dynamics(x, u, stage.values) + stage.offset * ca.sparsify(ca.DM(1 - self.model.is_position))
 
     def motion(self, z: ca.SX, u: ca.SX, data: ca.SX, after: ca.SX) -> Motion:
-        """With substeps, bounds, steep inputs or a simulator's map, no smooth flow stands for the step itself."""
+        """With quick decays, bounds, steep inputs or a simulator's map, no smooth flow stands for the step itself."""
         stage, x = self.stage.split(data), z[: self.states]
         if self._implicit is None:
             step = self.advance(z, u, data)[: self.states]

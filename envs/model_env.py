@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
+from numbers import Real
 from typing import Any
 
 import gymnasium as gym
@@ -35,7 +36,11 @@ class _Machines:
     ) -> None:
         self._disturbances = dict(disturbances or {})
         require_known(self._disturbances, model.disturbances, "disturbance")
-        if missing := [name for name in model.disturbances if name not in self._disturbances]:
+        if missing := [
+            name
+            for name in model.disturbances
+            if not isinstance(self._disturbances.get(name), Real) and not callable(self._disturbances.get(name))
+        ]:
             raise EqlctlError(f"give {listing(missing)} in disturbances, as a number or a function of the seconds")
         require_whole(1, num_envs=count, max_steps=1 if max_steps is None else max_steps)
         self.model, self._signals = model, model.signals.without_disturbances

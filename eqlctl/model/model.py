@@ -28,7 +28,7 @@ from eqlctl.model.operators import Program, operations
 from eqlctl.model.parsing import as_expression
 from eqlctl.model.record import Record
 from eqlctl.model.score import Score, score_predictions
-from eqlctl.model.stepping import Stepping
+from eqlctl.model.stepping import Stepping, stable_stepping
 from eqlctl.model.trees import symbols_of
 
 DIVERGED = 1e12
@@ -90,7 +90,7 @@ class Model:
     ) -> "Model":
         """A model from SymPy expressions by state name, or text as a model prints it. Symbols are matched by name.
 
-        Its numbers become its parameters, unless you name them.
+        Its numbers become its parameters, unless you name them. Stiff equations get as many substeps as they need.
 
         Args:
             inputs: name → (low, high).
@@ -118,7 +118,9 @@ class Model:
         form = Form.of({str(name): as_expression(rate, names) for name, rate in equations.items()})
         form.in_sympy(symbols_of(names))  # refuses an unknown symbol, before the numbers have names
         form, values = (form, named.values) if parameters else form.parametrised(signals.variables)
-        return cls(signals, form, Estimates(values=values), dt)
+        model = cls(signals, form, Estimates(values=values), dt)
+        stepping = stable_stepping(model._derivative, len(model.states), np.reshape(signals.input_bounds, (-1, 2)), dt)
+        return model if stepping == model.stepping else replace(model, stepping=stepping)
 
     @property
     def parameters(self) -> dict[str, float]:

@@ -2,11 +2,14 @@
 
 from typing import Any, Literal
 
+import numpy as np
 from pydantic import Field
 
+from eqlctl.arrays import Array
 from eqlctl.schema import Schema
 
 MAX_SUBSTEPS = 64
+STABLE, ACCURATE = 2.0, 0.5  # time constants in one RK4 step; the latter errs by 0.04%
 
 
 def rk4(rate: Any, state: Any, h: Any, is_position: Any) -> Any:
@@ -52,3 +55,16 @@ class Stepping(Schema):
         for _ in range(self.substeps):
             state = RULES[self.rule](within(rate, state, h, *bounds) if bounds else rate, state, h, is_position)
         return state
+
+
+def stable_stepping(derivative: Any, states: int, input_bounds: Array, dt: float) -> Stepping:
+    """One RK4 step, unless that is all but unstable at most of a few points. `derivative` takes rows of x and u."""
+    rng, nudge = np.random.default_rng(0), 1e-6
+    x, u = (
+        rng.uniform(0.1, 1, (9, 1, states)),
+        rng.uniform(input_bounds[:, 0], input_bounds[:, 1], (9, 1, len(input_bounds))),
+    )
+    with np.errstate(all="ignore"):
+        slopes = (derivative(x + nudge * np.eye(states), u) - derivative(x, u)) / nudge
+    quickest = dt * np.median(np.abs(np.linalg.eigvals(np.nan_to_num(slopes, posinf=0, neginf=0))).max(axis=1))
+    return Stepping(substeps=int(min(np.ceil(quickest / ACCURATE), MAX_SUBSTEPS)) if quickest > STABLE / 2 else 1)

@@ -165,3 +165,14 @@ def test_mistakes_are_named(written):
         MPC(written, target={"theta": 0}, limits={"wind": (0, 1)})
     with pytest.raises(EqlctlError, match="in disturbances 'rain'"):
         eqlctl.collect(Windy(), **NAMES | {"disturbances": ["rain"]})
+
+
+def test_hidden_rate_does_not_pass_for_a_long_delay():
+    env = OdeEnv(
+        lambda x, u: (x[1], 2 * u[0] - 3 * x[0] - 0.5 * x[1] + wind(x[2]), 1),
+        (0, 0, 0),
+        sense=lambda x: np.array([x[0], wind(x[2])]),
+    )
+    trials = eqlctl.collect(env, observes=["x", "wind"], disturbances=["wind"])
+    model = eqlctl.identify(trials, known={"x": "v", "v": "g*u - k*x - c*v + d*wind"}, hidden=1)
+    assert model.delay < 0.002 and model.parameters == pytest.approx({"g": 2, "k": 3, "c": 0.5, "d": 1}, rel=0.01)

@@ -5,7 +5,7 @@ import limits as benchmark
 import measures
 import numpy as np
 import pytest
-from systems import closed_loop, pendulum, pendulum_model
+from systems import closed_loop, pendulum, pendulum_model, rk4
 
 import eqlctl
 from eqlctl import MPC
@@ -69,3 +69,13 @@ def test_two_rods_stay_up_under_noise(plant, seed):
     env = gym.make(f"eqlctl/{plant}-v0", sensor_noise=0.01)
     episode = measures.swing_up(env, measures.default_policy(measures.true_model(env), env), seed)
     assert measures.largest_lean(episode, env) < 0.35 and "mismatch" not in episode.statuses
+
+
+@pytest.mark.parametrize("pole", [60, 200, 500])
+def test_limit_holds_on_a_current_that_settles_within_a_stage(pole):
+    rates = {"p": "w", "w": "20*i - 0.5*w", "i": f"{pole}*(u - i - 0.1*w)"}
+    motor = eqlctl.Model.from_equations(rates, inputs={"u": (-12, 12)}, dt=0.01)
+    policy, states = MPC(motor, target={"p": 5}, limits={"i": (-3, 3), "w": (-10, 10)}), [np.zeros(3)]
+    for _ in range(300):
+        states.append(rk4(motor.derivative, states[-1], policy(states[-1]).astype(float), 0.01, substeps=10))
+    assert (np.abs(states).max(axis=0)[1:] < [10.01, 3.003]).all() and states[-1][0] == pytest.approx(5, abs=0.01)

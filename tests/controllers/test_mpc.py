@@ -263,3 +263,11 @@ def test_input_with_an_infinite_slope_still_balances(drive):
     policy, rng = MPC(model, target={"theta": 0}), np.random.default_rng(0)
     states = closed_loop(policy, lambda x, u: model.derivative(x, u) + np.array([0, rng.normal(0, 0.1)]), [0.1, 0], 5)
     assert np.abs(states[200:, 0]).max() < 0.02 and policy.last.status == "ok"
+
+
+def test_level_is_found_though_the_tank_above_is_empty():
+    rates = {"upper": "u - sqrt(upper)", "lower": "sqrt(upper) - 0.5*sqrt(lower)"}
+    tanks = eqlctl.Model.from_equations(rates, inputs={"u": (0, 2)}, dt=0.1)
+    policy = MPC(tanks, target={"lower": 1.2})
+    assert closed_loop(policy, tanks.derivative, [0, 0], 30)[-1, 1] == pytest.approx(1.2, abs=5e-3)
+    assert policy.last.status == "ok"

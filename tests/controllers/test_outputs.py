@@ -166,3 +166,9 @@ def test_norm_that_is_zero_at_the_target_does_no_harm(arm):
     states = closed_loop(policy, arm.derivative, np.zeros(6), 6)
     assert np.hypot(states[:, 3], states[:, 4]).max() <= 0.5 and policy.last.status == "ok"
     np.testing.assert_allclose(states[-1, :2], 1, atol=0.01)
+
+
+def test_tool_goes_the_long_way_round_to_the_far_side_of_a_joints_range(arm):
+    outputs = {"cos": lambda v: ca.cos(v["a"]), "sin": lambda v: ca.sin(v["a"])}
+    policy = MPC(arm, outputs=outputs, target={"cos": np.cos(2.65), "sin": -np.sin(2.65)}, limits={"a": (-2.8, 2.8)})
+    assert closed_loop(policy, arm.derivative, [2.5, 0, 0, 0, 0, 0], 6)[-1, 0] == pytest.approx(-2.65, abs=1e-3)

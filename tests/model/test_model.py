@@ -93,3 +93,8 @@ def test_printed_equations_hide_no_term():
 def test_learned_model_prints_its_evidence(model):
     assert "Held-out median error 0.3 s ahead" in str(model) and "The data covered x" in str(model)
     assert model.record.held_out.error < 1e-6
+
+
+def test_stiff_equations_get_substeps():
+    model = eqlctl.Model.from_equations({"i": "500*(u - i)"}, inputs={"u": (-1, 1)}, dt=0.01)
+    assert model.step([0], [1]) == pytest.approx(1 - np.exp(-5), abs=1e-4)

@@ -46,8 +46,14 @@ def select_known(dataset: Dataset, known: Known, proposer: Proposer, budget: Bud
     formula = finder.with_other_rates(formula, weak)
     propose = finder.propose if formula.open_slots else None
     if known.hidden:  # without their values there is no weak form
-        problem = ShootingProblem(dataset, dataset.training, dataset.horizon, budget, most_evidence=MOST_EVIDENCE)
-        fit = recalibrated(dataset, _from_many_starts(problem, formula, known, rng), budget)
+
+        def fitted(data: Dataset) -> Fit:
+            problem = ShootingProblem(data, data.training, data.horizon, budget, most_evidence=MOST_EVIDENCE)
+            return recalibrated(data, _from_many_starts(problem, formula, known, rng), budget)
+
+        fit = fitted(dataset)
+        if dataset.data.delay and budget.allows():  # before they were known, their lag may have passed for it
+            fit = min(fitted(dataset.reading(delay=0.0)), fit, key=lambda each: each.score)
         return Selection(finder.reshaped(polished(fit, propose)) if propose else fit, [], {}, weak)
 
     with budget.share(EXPLAINING_SHARE):
