@@ -66,6 +66,8 @@ class Goal:
         """Aim from this state, and lay the course from the stage that begins at `time`."""
         self.aim[:] = self._aim(self.wish(time), state, self._values(parameters, 0))[0]
         self._hold()
+        stays, must_rest = (self.aim[self._spans[name]] for name in ("stays", "must_rest"))
+        self._is_carrier = stays * must_rest * (1 - self._task.model.is_position)
         for stage in range(len(self.course) * self.is_moving):
             self._refer(stage, max(0, stage - 1), time, parameters)
 
@@ -78,7 +80,7 @@ class Goal:
             self._refer(len(self.course) - 1, -2, time, parameters)
         if self.is_moving and is_varying:
             self._turn = (self._turn + 1) % min(RENEWED_REFERENCES, stages + 1)
-            self._refer(self._turn, self._turn, time, parameters)
+            self._refer(self._turn, max(0, self._turn - 1), time, parameters)
         if (shift and (self.is_moving or task.reads_time)) or (is_varying and not self.is_moving):
             if self.is_moving:
                 self.aim[:] = self._near(0, time)
@@ -138,14 +140,26 @@ class Goal:
 
     def _refer(self, stage: int, beside: int, time: float, parameters: Array) -> None:
         """Write a stage's reference: the target then, with the other states and the inputs that keep to it."""
-        aim, values = self._near(beside, time + stage * self._task.seconds), self._values(parameters, stage)
+        task, row, columns = self._task, self.course[stage], self._columns
+        aim, values = self._near(beside, time + stage * task.seconds), self._values(parameters, stage)
+        aim, reached = self._settled(aim, values)
+        if reached is None:
+            reached, row[columns["settled_at"]] = (self.course[beside, columns[n]] for n in ("reference", "settled_at"))
+        else:
+            row[columns["settled_at"]] = row[columns["disturbances"]]
+            # Those states do not rest but move from one reference to the next, as a heading does in a bend.
+            speeds = (reached - self.course[beside, columns["reference"]])[: task.states] / task.seconds
+            if stage != beside and (speeds := speeds * self._is_carrier).any():
+                aim[self._spans["speeds"]][: task.states] += speeds
+                moving = self._settled(aim, values)[1]
+                inputs = slice(task.states, task.states + task.inputs)
+                reached[inputs] = (reached if moving is None else moving)[inputs]
+        row[columns["reference"]] = np.where(aim[self._spans["is_targeted"]], aim[self._spans["wanted"]], reached)
+
+    def _settled(self, aim: Array, values: Array) -> tuple[Array, Array | None]:
+        """The aim after its search, and the quantities there if they are steady."""
         for _ in range(MOST_ROUNDS):
             (aim,), (reached,), drift, length = self._settle(aim, values)
             if length < STEADY:
                 break
-        row, columns = self.course[stage], self._columns
-        if drift < STEADY:
-            row[columns["settled_at"]] = row[columns["disturbances"]]
-        else:
-            reached, row[columns["settled_at"]] = (self.course[beside, columns[n]] for n in ("reference", "settled_at"))
-        row[columns["reference"]] = np.where(aim[self._spans["is_targeted"]], aim[self._spans["wanted"]], reached)
+        return aim, reached if drift < STEADY else None

@@ -14,6 +14,7 @@ from eqlctl.controllers.stages import Stages
 from eqlctl.model.buffered import Buffered
 
 GUESSES = 8  # for each horizon
+GENTLE_PAIRS, GENTLE = 2, 0.15  # more of them, and their share of the others' strength
 FIRST_ITERATIONS, LATER_ITERATIONS = 150, 50  # spent on one guess before the first action, and after it
 CONVERGED = 1e-3  # of the cost: the later steps' iterations gain the rest
 POLISH = 25  # more iterations on the first plan, in which its limits' widths narrow
@@ -31,7 +32,7 @@ class Situation(NamedTuple):
 class Plan:
     """Attributes:
     vector: as `Solver.plan` lays it out. states: (stages + 1, plan states) and inputs: (stages, inputs) are in it.
-    cost, saved, arrives, keeps_limits, diverges, is_early: the last iteration's `FLAGS`.
+    cost, saved, arrives, keeps_limits, diverges, is_early, ends_near: the last iteration's `FLAGS`.
     """
 
     stages: int
@@ -55,7 +56,7 @@ class Plan:
         self.vector[self.layout.spans["widths"]] = FIRST_WIDTH
         self.replace(states, inputs)
         self.cost, self.saved, self.iterations = np.inf, np.inf, 0
-        self.arrives = self.keeps_limits = self.diverges = self.is_early = self.is_settled = False
+        self.arrives = self.keeps_limits = self.diverges = self.is_early = self.ends_near = self.is_settled = False
 
     def replace(self, states: Array, inputs: Array) -> None:
         for name, values in (("states", states), ("inputs", inputs)):
@@ -75,9 +76,8 @@ class Plan:
         now[0, 0] = shift
         self.solver.run()
         plan[...] = self.solver.outputs[0]
-        damping, self.cost, self.saved, self.arrives, self.keeps_limits, diverges, self.is_early = (
-            self._summary.tolist()
-        )
+        damping, self.cost, self.saved, *flags = self._summary.tolist()
+        self.arrives, self.keeps_limits, diverges, self.is_early, self.ends_near = flags
         self.diverges = diverges or self.cost >= HUGE_COST
         # A step that saves nothing shows convergence only if it was a full one and hardly damped.
         is_free = damping <= min(before, 1.0)
@@ -135,7 +135,7 @@ class Planner:
 
     def _best_of(self, stages: int, shorter: Plan | None, situation: Situation) -> Plan:
         best: Plan | None = None
-        for index, inputs in enumerate(self._guesses(stages, np.random.default_rng(stages))):
+        for index, inputs in enumerate(self._guesses(stages, situation, np.random.default_rng(stages))):
             if shorter and inputs is not None and index == 1:  # carry on from where the shorter plan got to
                 inputs[: shorter.stages] = shorter.inputs
             plan = self._begin(stages, inputs, situation, best)
@@ -167,17 +167,19 @@ class Planner:
             first = self._waited == 1 and self._begin(self.horizons[0], None, situation, current)
             if first:
                 first.improve(situation)
-            return first if first and first.arrives else current
+            return first if first and first.arrives and first.cost < current.cost else current
         while stage_budget > 0:
             if self._challenger is None:
-                self._challenger, shift = self._begin(*self._next_guess(), situation, current), False
+                self._challenger, shift = self._begin(*self._next_guess(situation), situation, current), False
             plan = self._challenger
             plan.improve(situation, shift)
             stage_budget, shift = stage_budget - plan.stages, False
-            if plan.arrives:
+            # A wild guess may happen to arrive. If it costs more than the present plan, it must be made good first.
+            is_done = plan.is_settled or plan.iterations >= LATER_ITERATIONS
+            if plan.arrives and (plan.cost < current.cost or (is_done and plan.ends_near)):
                 self.restart()
                 return plan
-            if plan.is_settled or plan.iterations >= LATER_ITERATIONS:
+            if is_done:
                 self._challenger = None
                 if current.diverges and not plan.diverges:
                     return plan
@@ -201,23 +203,28 @@ class Planner:
         plan.begin(states, inputs, damping=1.0)
         return plan
 
-    def _guesses(self, stages: int, rng: np.random.Generator) -> Iterator[Array | None]:
-        """The LQR (None), no input, then waves of input near the system's own pace with their mirror images."""
+    def _guesses(self, stages: int, situation: Situation, rng: np.random.Generator) -> Iterator[Array | None]:
+        """The LQR (None), no input, then waves of input near the system's own pace with their mirror images.
+
+        Where there are obstacles, gentle waves about the reference come first: they pass on one side or the other.
+        """
         task = self._task
         middle, reach = (task.high + task.low) / 2, (task.high - task.low) / 2
         angle = task.scales.pace * task.seconds * np.arange(stages)[:, None]
         yield None
         yield np.tile(task.scales.neutral, (stages, 1))
-        for _ in range(GUESSES // 2 - 1):
+        holding = situation.course[:stages, task.states : task.states + task.inputs]
+        gentle = [(holding, GENTLE)] * GENTLE_PAIRS * bool((task.quantities.limited >= task.states).any())
+        for centre, strength in [*gentle, *[(middle, 1.0)] * (GUESSES // 2 - 1)]:
             frequency, phase = rng.uniform(0.3, 1.1, task.inputs), rng.uniform(0, np.pi, task.inputs)
-            wave = rng.uniform(0.4, 1) * reach * np.cos(frequency * angle + phase)
-            yield from (middle + wave, middle - wave)
+            wave = strength * rng.uniform(0.4, 1) * reach * np.cos(frequency * angle + phase)
+            yield from (np.clip(centre + side * wave, task.low, task.high) for side in (1, -1))
 
-    def _next_guess(self) -> tuple[int, Array | None]:
+    def _next_guess(self, situation: Situation) -> tuple[int, Array | None]:
         """Each horizon in turn, and then each again with other waves."""
         if not self._queue:
             stages, rng = self.horizons[self._rounds % len(self.horizons)], np.random.default_rng(self._rounds)
-            self._queue = [(stages, inputs) for inputs in self._guesses(stages, rng)]
+            self._queue = [(stages, inputs) for inputs in self._guesses(stages, situation, rng)]
             self.is_exhausted |= self._rounds >= len(self.horizons)
             self._rounds += 1
         return self._queue.pop(0)

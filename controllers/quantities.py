@@ -7,7 +7,7 @@ import casadi as ca
 import numpy as np
 
 from eqlctl.arrays import Array
-from eqlctl.controllers.algebra import clamp, wrapped
+from eqlctl.controllers.algebra import wrapped
 from eqlctl.controllers.outputs import Outputs
 from eqlctl.controllers.poles import working_range
 from eqlctl.controllers.scales import QUICK, Scales
@@ -15,7 +15,7 @@ from eqlctl.errors import EqlctlError
 from eqlctl.model.buffered import Buffered, dense_function
 from eqlctl.model.model import Model
 
-PROBES, PROJECTIONS = 64, 12  # points of the working range, and Newton steps that take each onto an output's limit
+PROBES, PROJECTIONS = 64, 60  # points of the working range, and Newton steps that take each onto an output's limit
 ASIDE = 1e-9  # sizes by which outputs are read off the state, since a norm has no slope at exactly zero
 SHARPEST = 1e-3  # sizes: a limit with a smaller radius is a corner
 
@@ -59,10 +59,9 @@ class Quantities:
         reads = np.vstack([np.eye(count, self._states, dtype=bool), outputs.reads])
         self._limited_decays, self.least_radius = scales.decays * reads[self.limited].any(axis=0), 1.0
         for row in np.flatnonzero(self.limited >= count):
-            slope, radius = _shape_at(
-                outputs, self.limited[row] - count, self.ends[row], probes, scales.size[: self._states]
-            )
-            self.units[row], self.least_radius = min(self.units[row], slope * radius), min(self.least_radius, radius)
+            limit = self.limited[row] - count, self.ends[row], self.sides[row]
+            depth, radius = _shape_at(outputs, *limit, probes, scales.size[: self._states])
+            self.units[row], self.least_radius = min(self.units[row], depth), min(self.least_radius, radius)
 
     def quick_within(self, seconds: float) -> Array:
         """A mask of the states on which a limit depends, and which all but settle in that time."""
@@ -98,21 +97,23 @@ def _spreads(outputs: Outputs, probes: Array) -> tuple[Array, Array]:
     return found.mean(axis=1), np.where(reach > 0, reach, 1.0)
 
 
-def _shape_at(outputs: Outputs, output: int, end: float, probes: Array, sizes: Array) -> tuple[float, float]:
-    """How much the output changes on its limit when the states move by their sizes; and its radius in those, up to 1.
+def _shape_at(
+    outputs: Outputs, output: int, end: float, side: float, probes: Array, sizes: Array
+) -> tuple[float, float]:
+    """How far beyond its limit an output gets within one size of it, and after how many sizes.
 
-    By their product a distance and its square give the same margin around an obstacle. The former is infinite if no
-    probe gets to the limit.
+    For an obstacle that is about its radius, so a distance and its square give much the same margin. The former is
+    infinite if no probe gets to the limit.
     """
-    x = ca.SX.sym("x", len(sizes))
-    gap = outputs.function(x)[int(output)] - end
-    slopes = ca.gradient(gap, x) * sizes
-    step = gap / ca.norm_2(slopes)
-    radius = ca.norm_2(slopes) / ca.norm_fro(ca.diag(sizes) @ ca.jacobian(slopes, x).T)
-    results = [x - step * sizes * slopes / ca.norm_2(slopes), step, ca.norm_2(slopes), clamp(radius, SHARPEST, 1)]
-    project = dense_function("project", [x], results)
-    mapped = Buffered(project.map(len(probes)))
+    x, lengths = ca.SX.sym("x", len(sizes)), np.geomspace(SHARPEST, 1, 31)
+    excess = ca.Function("excess", [x], [side * (outputs.function(x)[int(output)] - end)])
+    slopes = ca.gradient(excess(x), x) * sizes
+    step, normal = excess(x) / ca.norm_2(slopes), sizes * slopes / ca.norm_2(slopes)
+    depths = ca.vertcat(*(excess(x + length * normal) for length in lengths))
+    mapped = Buffered(dense_function("project", [x], [x - step * normal, step, depths]).map(len(probes)))
     for _ in range(PROJECTIONS):
-        probes, steps, *found = mapped(probes)
-    arrived = np.hstack(found)[np.abs(steps[:, 0]) < SHARPEST / 10]
-    return tuple(np.median(arrived, axis=0).tolist()) if arrived.size else (np.inf, 1.0)
+        probes, steps, found = mapped(probes)
+    arrived = np.nan_to_num(found[(np.abs(steps[:, 0]) < SHARPEST / 10) & (found > 0).any(axis=1)])
+    if not len(arrived):
+        return np.inf, 1.0
+    return float(np.median(arrived.max(axis=1))), float(np.median(lengths[arrived.argmax(axis=1)]))

@@ -25,7 +25,7 @@ URGENCY, CLEARLY = 0.9, 0.5  # the weight of a breach for each stage that it is 
 JUMP = 1.5  # sizes in one step: what a plan has learned of the limits no longer holds after that
 MOST_UNROLLED = 100_000  # operations; more take longer to build than they save
 HUGE_COST = 1e30
-FLAGS = ("cost", "saved", "arrives", "keeps_limits", "diverges", "is_early")
+FLAGS = ("cost", "saved", "arrives", "keeps_limits", "diverges", "is_early", "ends_near")
 
 
 class Run(NamedTuple):
@@ -147,7 +147,7 @@ class Solver:
         return run.expand() if unrolled else run
 
     def _verdict(self, states: ca.MX, breaches: ca.MX, data: ca.MX, aim: Any) -> ca.MX:
-        """Whether the plan arrives, keeps the limits, diverges, and has arrived by half-way.
+        """Whether the plan arrives, keeps the limits, diverges, has arrived by half-way, and ends near the reference.
 
         To arrive it must keep the limits too, but one that is broken already is excused for a quarter of the plan.
         """
@@ -155,10 +155,11 @@ class Solver:
         keeps_limits = ca.mmax(breaches) == 0
         is_outside = ca.mmax(ca.vertcat(0, task.quantities.excess_at(states[: task.states, 0]))) > 0
         returns = is_outside * (ca.mmax(breaches[stages // 4 :]) == 0)
-        arrives = ca.logic_or(keeps_limits, returns) * self._ending(states[:, -1], data[:, -1], aim.value, aim.gain)[2]
+        *_, arrives, ends_near = self._ending(states[:, -1], data[:, -1], aim.value, aim.gain)
+        arrives *= ca.logic_or(keeps_limits, returns)
         late = np.linspace(stages // 2, stages, 4).astype(int).tolist()
         farthest = ca.mmax(self._reach.map(len(late))(states[:, late], data[:, late]))
-        return ca.vertcat(arrives, keeps_limits, farthest > FAR / 2, farthest < sweeps.ARRIVED / 2)
+        return ca.vertcat(arrives, keeps_limits, farthest > FAR / 2, farthest < sweeps.ARRIVED / 2, ends_near)
 
 
 def _shifted(table: ca.MX, shift: ca.MX, last: ca.MX | None = None) -> ca.MX:

@@ -27,9 +27,12 @@ def roles(
         is_held[rate] |= is_read[position]
         must_rest[position] &= not (is_targeted[rate] and (is_moving or model.states[rate] in named))
 
-    # Any other rate is damped, and any other state is kept off its limits.
+    # Any other rate is damped, and any other state is kept off its limits. A speed or a heading that carries a
+    # moving target keeps to it, or a car could follow its path in loops.
+    stays = ~(is_rate | is_targeted[:count]) & (is_read | is_moving)
+    is_carrier = stays & task.is_felt & (model.is_position == 0)
     weights = is_targeted.astype(float)
-    weights[:count] = np.maximum(is_held, UNTARGETED_WEIGHT * (is_rate | is_bounded))
+    weights[:count] = np.maximum(is_held, UNTARGETED_WEIGHT * (is_rate | is_bounded | is_carrier))
     weights[count:first] = INPUT_WEIGHT
     weights /= quantities.size**2
     for name, weight in own_weights.items():
@@ -43,5 +46,5 @@ def roles(
         "weights": weights,
         "must_rest": must_rest,
         "may_drift": ~(task.is_felt | is_held | is_bounded),
-        "stays": ~(is_rate | is_targeted[:count]) & (is_read | is_moving),
+        "stays": stays,
     }

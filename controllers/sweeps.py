@@ -63,10 +63,10 @@ def forward(task: Task) -> ca.Function:
 
 
 def ending(task: Task) -> ca.Function:
-    """(state, data, the LQR's value and gain) → the final cost, its `_packed` value, whether the plan has arrived.
+    """(state, data, the LQR's value and gain) → the final cost, its `_packed` value, whether it arrives, whether near.
 
-    It has if it is near the reference, where the LQR needs no more input than there is. Nothing can arrive at a
-    reference that is beyond a limit, as on a path through an obstacle, so that is not asked.
+    It is near the reference if the LQR there needs no more input than there is. Nothing can get near a reference that
+    is beyond a limit, as on a path through an obstacle, so there any plan arrives.
     """
     z, _, data = task.symbols
     value, gain = ca.SX.sym("value", task.size, task.size), ca.SX.sym("gain", task.inputs, task.size)
@@ -75,8 +75,9 @@ def ending(task: Task) -> ca.Function:
     holding = task.at_rest(reference)[1] + gain @ task.miss(z, reference)
     spare = ca.mmin(ca.fmin(holding - task.low, task.high - holding) / task.sizes[task.size :])
     is_barred = ca.mmax(ca.vertcat(0, task.quantities.excess(reference))) > limits.RESERVE
-    arrived = ca.logic_or(is_barred, (reach(task)(z, data) < ARRIVED) * (spare > -SPARE_INPUT))
-    return dense_function("ending", [z, data, value, gain], [cost, _packed(hessian, ca.gradient(cost, z), 0), arrived])
+    is_near = (reach(task)(z, data) < ARRIVED) * (spare > -SPARE_INPUT)
+    results = [cost, _packed(hessian, ca.gradient(cost, z), 0), ca.logic_or(is_barred, is_near), is_near]
+    return dense_function("ending", [z, data, value, gain], results)
 
 
 def extension(task: Task) -> ca.Function:

@@ -43,7 +43,7 @@ def test_car_passes_an_obstacle_that_is_dead_ahead(car, power):
 @pytest.mark.slow
 def test_learned_car_passes_obstacles_under_noise():
     result = benchmark.obstacles("circle", 0.01, 0)
-    assert result["clear"] and result["back on the path"]
+    assert result["clear"] and result["back on the path"] and result["farthest off m"] < 2
 
 
 def test_car_follows_a_circle_and_holds_a_speed(car):
@@ -172,3 +172,10 @@ def test_tool_goes_the_long_way_round_to_the_far_side_of_a_joints_range(arm):
     outputs = {"cos": lambda v: ca.cos(v["a"]), "sin": lambda v: ca.sin(v["a"])}
     policy = MPC(arm, outputs=outputs, target={"cos": np.cos(2.65), "sin": -np.sin(2.65)}, limits={"a": (-2.8, 2.8)})
     assert closed_loop(policy, arm.derivative, [2.5, 0, 0, 0, 0, 0], 6)[-1, 0] == pytest.approx(-2.65, abs=1e-3)
+
+
+def test_car_keeps_to_a_winding_path_however_wide_its_ground(car):
+    path = {"x": lambda t: 1.5 * t, "y": lambda t: np.sin(0.6 * t)}
+    policy = MPC(car, target=path, limits={"x": (-50, 50), "y": (-15, 15)})
+    states = closed_loop(policy, car.derivative, [0, 0, np.arctan(0.4), np.hypot(1.5, 0.6)], 15)
+    assert np.abs(states[:, 1] - path["y"](0.05 * np.arange(301))).max() < 0.15
