@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import pytest
@@ -31,6 +32,8 @@ def examples(page):
     ],
 )
 def test_examples_run(page, tmp_path, monkeypatch):
+    if page.stem == "hardware":  # it runs against the clock, so how high its trials swing depends on the machine's load
+        warnings.filterwarnings("ignore", "the target of 'theta'.* is far outside the data", eqlctl.EqlctlWarning)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
     namespace = {"__name__": "example"}

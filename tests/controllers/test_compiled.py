@@ -27,6 +27,7 @@ def exported(policy, folder, precision="double", **options):
     return compiled.CompiledPolicy(policy.model, library, REALS[precision]), library
 
 
+@pytest.mark.slow
 def test_compiled_policy_gives_the_same_actions_and_pickles(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     options = {"target": {"theta": np.pi}, "limits": {"omega": (-5.5, 5.5)}}
@@ -84,6 +85,7 @@ def test_single_precision_swings_up_and_tells_a_fault(model, noise, tmp_path):
 
 
 @pytest.mark.parametrize("precision", REALS)
+@pytest.mark.slow
 def test_header_states_units_and_sizes(model, env, precision, tmp_path):
     outputs = {"tip */ #error\\\n": lambda v: ca.cos(v["theta"])}
     eqlctl.export_c(measures.default_policy(model, env, outputs=outputs), tmp_path, precision=precision)

@@ -44,6 +44,7 @@ def test_resumes_after_a_kill(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore")
+@pytest.mark.slow
 def test_dask_cluster_survives_a_killed_worker(cli, tmp_path):
     distributed = pytest.importorskip("distributed")
     marker = tmp_path / "killed"

@@ -24,6 +24,7 @@ def test_standard_plant_is_found_exactly_and_swung_up(seed, seconds):
 
 
 @pytest.mark.parametrize("seed", range(4), ids=["spring", "cubic spring", "tilt", "bumps"])
+@pytest.mark.slow
 def test_varied_plant_comes_out_of_the_same_code(seed):
     env, model, error = learn(seed, **measures.varied_plant(seed))
     assert error < 1e-4

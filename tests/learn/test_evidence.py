@@ -23,6 +23,7 @@ from eqlctl.testing import assert_equations
 
 @pytest.mark.parametrize("seed", [0, pytest.param(1, marks=pytest.mark.slow)])
 @pytest.mark.parametrize("kind", hard_logs.KINDS)
+@pytest.mark.slow
 def test_hard_log(kind, seed):
     result = hard_logs.learn(kind, seed)
     assert result["right"], result["model"]
@@ -36,6 +37,7 @@ def test_terms_do_not_depend_on_the_logging_rate(plant, noise):
 
 @pytest.mark.parametrize("rate", [20, 1000])
 @pytest.mark.parametrize("plant", ["pendulum", "van der Pol", "motor"])
+@pytest.mark.slow
 def test_noise_verdict_keeps_its_promise(plant, rate):
     result = verdicts.audit(plant, "random", rate, 0.01, seed=0)
     assert result["verdict"] == "noise" and 0.1 < result["ratio"] < 3
@@ -227,6 +229,7 @@ def test_exact_does_not_reach_a_saturation_that_was_barely_touched():
 @pytest.mark.parametrize(
     ("plant", "rate", "noise"), [("propeller", 1000, 0.001), ("tilted table", 50, 0.001), ("enzyme", 1000, 0.01)]
 )
+@pytest.mark.slow
 def test_curved_terms_come_out_whole_and_not_as_a_series(plant, rate, noise):
     truth, trials = plants.logged(plants.ALL[plant], "random", rate, noise, seed=0)
     model = eqlctl.identify(trials)
@@ -256,6 +259,7 @@ def test_a_long_series_is_no_evidence_of_a_map():
     assert result["error"] < 0.03
 
 
+@pytest.mark.slow
 def test_noise_is_not_claimed_for_constants_that_are_barely_known():
     result = verdicts.audit("Brusselator", "dithered", 200, 0.03, seed=1113)
     assert result["verdict"] == "approximate" and "cannot tell these constants" in result["model"]

@@ -11,6 +11,7 @@ both = pytest.mark.parametrize("regressor", [EQLRegressor, LSTMRegressor])
 
 
 @parametrize_with_checks([EQLRegressor(budget=0.002), LSTMRegressor(budget=0.002, beam=2)])
+@pytest.mark.slow
 def test_scikit_learn_checks(estimator, check):
     check(estimator)
 

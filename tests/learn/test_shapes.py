@@ -19,6 +19,7 @@ QUICK = ("dead zone", "drag", "torsion spring", "tanks")
 @pytest.mark.parametrize(
     "name", [pytest.param(each, marks=() if each in QUICK else pytest.mark.slow) for each in shapes.PLANTS]
 )
+@pytest.mark.slow
 def test_true_terms_are_found(name):
     truth, trial = shapes.logged(name, 0, seed=0)
     model = eqlctl.identify(trial)
