@@ -90,6 +90,7 @@ class Planner:
 
     def __init__(self, solver: Solver, horizons: Sequence[int], is_interpreted: bool) -> None:
         self._task, self.horizons = solver.task, horizons
+        self._has_obstacles = bool((solver.task.quantities.limited >= solver.task.states).any())
         self._hasty = max(1, 2 * horizons[0] // 3)
         lengths = self._hasty, *horizons
         self._plans = {}
@@ -175,8 +176,10 @@ class Planner:
             plan.improve(situation, shift)
             stage_budget, shift = stage_budget - plan.stages, False
             # A wild guess may happen to arrive. If it costs more than the present plan, it must be made good first.
+            # An obstacle can be passed in many ways, loops among them, so there a costlier one is the last resort.
             is_done = plan.is_settled or plan.iterations >= LATER_ITERATIONS
-            if plan.arrives and (plan.cost < current.cost or (is_done and plan.ends_near)):
+            will_do = is_done and plan.ends_near and (self.is_exhausted or not self._has_obstacles)
+            if plan.arrives and (plan.cost < current.cost or will_do):
                 self.restart()
                 return plan
             if is_done:
@@ -214,7 +217,7 @@ class Planner:
         yield None
         yield np.tile(task.scales.neutral, (stages, 1))
         holding = situation.course[:stages, task.states : task.states + task.inputs]
-        gentle = [(holding, GENTLE)] * GENTLE_PAIRS * bool((task.quantities.limited >= task.states).any())
+        gentle = [(holding, GENTLE)] * GENTLE_PAIRS * self._has_obstacles
         for centre, strength in [*gentle, *[(middle, 1.0)] * (GUESSES // 2 - 1)]:
             frequency, phase = rng.uniform(0.3, 1.1, task.inputs), rng.uniform(0, np.pi, task.inputs)
             wave = strength * rng.uniform(0.4, 1) * reach * np.cos(frequency * angle + phase)

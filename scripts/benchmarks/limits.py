@@ -113,6 +113,6 @@ def obstacles(path: str, noise: float, seed: int) -> dict[str, Any]:
 if __name__ == "__main__":
     parts: dict[str, tuple[Any, Any]] = {
         "states": (states, grid(noise=[0.0, 0.01], job=JOBS, seed=harness.seeds(10))),
-        "obstacles": (obstacles, grid(noise=[0.0, 0.01], path=["line", "wave", "circle"], seed=harness.seeds(20)[10:])),
+        "obstacles": (obstacles, grid(noise=[0.0, 0.01], path=["line", "wave", "circle"], seed=harness.seeds(30)[20:])),
     }
     harness.main(__doc__, parts)
