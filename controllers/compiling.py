@@ -4,7 +4,6 @@ import os
 import tempfile
 import uuid
 from collections.abc import Sequence
-from pathlib import Path
 
 import casadi as ca
 
@@ -30,7 +29,7 @@ def compile_in_place(buffers: Sequence[Buffered]) -> None:
             "cleanup": False,
         }
         try:
-            library = ca.Importer(generator.generate(f"{Path(folder)}/"), "shell", options)
+            library = ca.Importer(generator.generate(f"{folder}/"), "shell", options)
         except RuntimeError as error:
             raise EqlctlError(f"compile=True needs a C compiler, and {compiler!r} failed; name one in CC") from error
         for each in buffers:

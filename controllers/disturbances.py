@@ -16,10 +16,8 @@ from eqlctl.model.estimates import Estimates
 from eqlctl.model.model import Model
 
 FARTHEST = 10.0  # usual ranges: a value that is farther outside is a sensor's error code
-NEAR_STAGES, MOST_SAMPLES = (
-    3,
-    64,
-)  # of which a forecast is read at each step, up to that many; the others at their middles
+NEAR_STAGES = 3  # whose forecast is read at each step; that of the others at their middles
+MOST_SAMPLES = 64  # in one of them
 
 
 def commanded(model: Model) -> Model:

@@ -143,9 +143,10 @@ class _Filter:
         sizes = dict.fromkeys(("state", "offset", "deviation"), self.count)
         self.layout = Layout(**sizes, disturbances=len(disturbances), is_blind=1, alarms=len(ALARMS))
         # An offset on a hidden lag could not be told from one on what that drives.
-        rates = [rate for rate, _ in model.rates.values()]
         self.is_hidden = np.isin(model.states, model.hidden)
-        self.pushed = [s for s in range(self.count) if s not in model.rates and (s in rates or not self.is_hidden[s])]
+        self.pushed = [
+            s for s in range(self.count) if s not in model.rates and (model.is_rate[s] or not self.is_hidden[s])
+        ]
         self.read = [model.states.index(name) for name in sensors.states]
         self.is_read = np.isin(range(self.count), self.read)
         # A wrong force shows late in a state that no sensor reads, so the model is then never trusted more.
@@ -173,12 +174,12 @@ class _Filter:
             *(each[self.read] for each in (scales.middle, scales.size, scales.is_sized, model.signals.is_angle))
         )
         is_used = is_finite * watch.believed(memory, calls, readings, gaps, allowance, usual)
+        turn = scales.pace * model.dt
         if self.is_read.all():
-            confidence.note_misses(memory, self.doubt, is_used * gaps * (calls > 0), noise, scales.pace * model.dt)
+            confidence.note_misses(memory, self.doubt, is_used * gaps * (calls > 0), noise, turn)
         is_faulty = watch.frozen(memory, readings)
         may_learn = ca.mmin(is_used) * (1 - is_faulty) * (calls > watch.FINDING_STEPS)
         if self.adaptation.tracked:
-            turn = scales.pace * model.dt
             may_learn *= tracking.is_telling(memory, calls, predicted[self.read], readings, noise, usual.size, turn)
         estimate, covariance, jitter = self._corrected(calls, predicted, covariance, gaps, noise, is_used, may_learn)
         values = self.values[:, 0]

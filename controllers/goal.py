@@ -32,7 +32,7 @@ class Goal:
         self._aim, self._settle, self._renew = map(Buffered, (aiming.aim, aiming.settle, aiming.renew))
         self._spans, self._columns = aiming.layout.spans, stages.course.spans
         self.aim, self.course = np.zeros(aiming.layout.size), np.zeros((horizons[-1] + 1, stages.course.size))
-        self._rates = [rate for rate, _ in stages.task.model.rates.values()]
+        self._rates = np.flatnonzero(stages.task.model.is_rate).tolist()
         self._turn, self._first_horizon = 0, horizons[0] * stages.task.seconds
 
     @property

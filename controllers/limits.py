@@ -16,7 +16,7 @@ from eqlctl.controllers.algebra import clamp
 from eqlctl.controllers.task import Task
 
 STIFFNESS = 3000.0  # ρ, over the largest weight: most limits then hold before any multiplier has grown
-TOLERANCE = 5e-4  # a plan that goes farther beyond a limit, less a quarter of its reserve, has broken it
+TOLERANCE = 5e-4  # how far a plan may pass a limit on which the reference lies; any other it may not pass at all
 RESERVE = 2e-3  # plans aim this far inside, so that the solver's last errors break nothing
 DEVIATIONS, QUIET = 3.0, 1e-4  # of the estimate's error make the margin; and what remains of that without any noise
 WIDEST_MARGIN = 0.25  # at first nothing is known of a rate that no sensor reads, and a plan still needs room

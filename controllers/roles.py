@@ -16,7 +16,6 @@ def roles(
     """Those parts of an aim (see `Aiming`). `targeted` has the `named` quantities, and the rates that follow."""
     model, quantities, count, first = task.model, task.quantities, task.states, task.states + task.inputs
     is_targeted = np.isin(range(len(quantities.names)), targeted)
-    is_rate = np.isin(range(count), [rate for rate, _ in model.rates.values()])
     is_read = quantities.outputs.reads[is_targeted[first:]].any(axis=0) & ~is_targeted[:count]
     is_bounded = np.isfinite(quantities.high - quantities.low)[:count]
 
@@ -29,10 +28,10 @@ def roles(
 
     # Any other rate is damped, and any other state is kept off its limits. A speed or a heading that carries a
     # moving target keeps to it, or a car could follow its path in loops.
-    stays = ~(is_rate | is_targeted[:count]) & (is_read | is_moving)
+    stays = ~(model.is_rate | is_targeted[:count]) & (is_read | is_moving)
     is_carrier = stays & task.is_felt & (model.is_position == 0)
     weights = is_targeted.astype(float)
-    weights[:count] = np.maximum(is_held, UNTARGETED_WEIGHT * (is_rate | is_bounded | is_carrier))
+    weights[:count] = np.maximum(is_held, UNTARGETED_WEIGHT * (model.is_rate | is_bounded | is_carrier))
     weights[count:first] = INPUT_WEIGHT
     weights /= quantities.size**2
     for name, weight in own_weights.items():

@@ -89,7 +89,7 @@ def scales_of(
                 # Short trials may show far less travel than the motor has in one swing.
                 size[state] = np.clip(abs(gain) * push[rate] / swings**2, size[state], 10 * size[state])
             paces.append(np.sqrt(abs(gain) * push[rate] / size[state]))
-        elif all(state != rate for rate, _ in model.rates.values()):
+        elif not model.is_rate[state]:
             paces.append(push[state] / size[state])
     pace = max(swings, min((each for each in paces if each > 0), default=0.0)) or 0.1 / model.dt
     # A target that crosses a state's size sooner than that sets the pace itself.
@@ -145,7 +145,7 @@ def _jacobians(
     spread = np.where(is_angle, np.pi, size)
     points = middle + spread * np.random.default_rng(0).uniform(-1, 1, (samples, len(size)))
     points[: samples // 4, :count] = [target.get(name, value) for name, value in zip(model.states, middle)]
-    points[:, [rate for rate, _ in model.rates.values()]] = 0
+    points[:, np.flatnonzero(model.is_rate)] = 0
     point = ca.SX.sym("point", len(size))
     slopes = ca.jacobian(model.to_casadi()(point[:count], point[count:]), point).T
     jacobians = Buffered(dense_function("slopes", [point], [slopes]).map(samples))

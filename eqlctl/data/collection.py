@@ -70,7 +70,7 @@ def collect(
         raise EqlctlError(
             f"{trials} trials of {seconds:g} s are {steps} steps of {tap.dt:g} s; collect takes from 1 to {MAX_STEPS}"
         )
-    disturbances = as_names(disturbances)
+    disturbances = tuple(dict.fromkeys(as_names(disturbances)))
     # A wrong name is refused before anything moves.
     describe(env, observes, angles, action_values, 1).with_disturbances(dict.fromkeys(disturbances, (0, 0)))
     recorder = _Recorder(tap, signals, {} if limits is None else limits)
@@ -169,10 +169,9 @@ def _with_disturbances(trials: list[Trial], names: Sequence[str]) -> list[Trial]
     """With these states as the last inputs."""
     found = []
     for trial in trials:
-        signals = trial.signals.with_disturbances(dict.fromkeys(names, (0, 0)))
-        columns = [trial.signals.states.index(name) for name in signals.disturbances]
+        columns = [trial.signals.states.index(name) for name in names]
         values = trial.states[:-1, columns]
-        signals = trial.signals.with_disturbances(dict(zip(signals.disturbances, zip(values.min(0), values.max(0)))))
+        signals = trial.signals.with_disturbances(dict(zip(names, zip(values.min(0), values.max(0)))))
         found.append(Trial(trial.time, np.delete(trial.states, columns, 1), np.hstack([trial.inputs, values]), signals))
     return found
 

@@ -209,6 +209,11 @@ class Model:
     def is_position(self) -> Array:
         return np.array([float(index in self.rates) for index in range(len(self.states))])
 
+    @cached_property
+    def is_rate(self) -> Array:
+        """A mask of the states that are the rate of a position."""
+        return np.isin(range(len(self.states)), [rate for rate, _ in self.rates.values()])
+
     @property
     def solved(self) -> list[str]:
         """The states whose rates come from solving with the mass matrix."""
@@ -338,14 +343,14 @@ class Model:
 
     def casadi_over(self, parameters: Sequence[str]) -> ca.Function:
         """(x, u, these parameters) → rate"""
-        given = [ca.SX.sym(name, len(each)) for name, each in zip("xup", (self.states, self.inputs, parameters))]
+        given = self._casadi_arguments(parameters)
         program = self.program_over(parameters) if parameters else self.program
         rates = program.run(operations("casadi"), [entry for column in given for entry in column.elements()])
         return ca.Function("dynamics", given, [ca.densify(ca.SX(ca.vertcat(*rates)))])
 
     def casadi_implicit(self, parameters: Sequence[str]) -> ca.Function:
         """(x, u, these parameters) → E and g, where E · rate = g. E is the identity, but for the mass matrix."""
-        given, names = self.casadi_over(parameters).sx_in(), [*self.signals.variables, *parameters]
+        given, names = self._casadi_arguments(parameters), [*self.signals.variables, *parameters]
         equations, mechanics = self.form.in_sympy(self.estimates.numbers | symbols_of(names))
         if mechanics:
             equations |= {position: sympy.Symbol(rate) for position, rate in mechanics.joints}
@@ -379,6 +384,9 @@ class Model:
 
     def __repr__(self) -> str:
         return display.as_text(self.equations, self.mechanics, self.bounds, self.delay, self.record, self.found)
+
+    def _casadi_arguments(self, parameters: Sequence[str]) -> list[ca.SX]:
+        return [ca.SX.sym(name, len(each)) for name, each in zip("xup", (self.states, self.inputs, parameters))]
 
     def _require_mechanics(self) -> Mechanics:
         if self.mechanics is None:
