@@ -3,6 +3,7 @@
 import tempfile
 import uuid
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,11 +19,12 @@ from eqlctl.data.exploring.steering import Steering
 from eqlctl.data.inference import with_inferred_names
 from eqlctl.data.limits import Limits, narrowed
 from eqlctl.data.rates import with_rates
+from eqlctl.data.rotations import Rotations, is_rotation
 from eqlctl.data.signals import Signals, as_names, float32_bounds, rate_names
 from eqlctl.data.storage import save_trials
 from eqlctl.data.trial import Trial
 from eqlctl.data.wrappers import Tap, neutral_on_failure
-from eqlctl.errors import EqlctlError, require_positive, require_whole
+from eqlctl.errors import EqlctlError, listing, require_positive, require_whole
 
 MAX_STEPS = 10_000_000
 
@@ -35,6 +37,7 @@ def collect(
     seed: int = 0,
     observes: Sequence[str | None] | None = None,
     angles: Sequence[str] = (),
+    rotations: Rotations = (),
     disturbances: Sequence[str] = (),
     dt: float | None = None,
     action_values: Sequence[float] | None = None,
@@ -52,6 +55,7 @@ def collect(
         observes: names each observation entry: "x", "cos(theta)", "sin(theta)", or None to skip it.
             Without it, what is unambiguous is inferred and printed.
         angles: the directly observed states that are periodic.
+        rotations: each four states (w, x, y, z) that are a unit quaternion, body to world.
         disturbances: the observed entries that act on the machine from outside.
         dt: seconds per step, wrappers included, if the env has no `dt`.
         action_values: for Discrete actions, the input that each stands for.
@@ -65,18 +69,19 @@ def collect(
     require_positive(seconds=seconds)
     if not (policy is None or callable(policy)):
         raise EqlctlError(f"policy must be a function from an observation to an action, not {policy!r}")
-    tap, signals = Tap(env, dt), describe(env, observes, angles, action_values, order)
+    described = partial(describe, env, observes, angles, action_values, rotations=rotations)
+    tap, signals = Tap(env, dt), described(order)
     if not 1 <= (steps := trials * round(seconds / tap.dt)) <= MAX_STEPS:
         raise EqlctlError(
             f"{trials} trials of {seconds:g} s are {steps} steps of {tap.dt:g} s; collect takes from 1 to {MAX_STEPS}"
         )
     disturbances = tuple(dict.fromkeys(as_names(disturbances)))
     # A wrong name is refused before anything moves.
-    describe(env, observes, angles, action_values, 1).with_disturbances(dict.fromkeys(disturbances, (0, 0)))
+    described(1).with_disturbances(dict.fromkeys(disturbances, (0, 0)))
     recorder = _Recorder(tap, signals, {} if limits is None else limits)
 
     def recorded() -> list[Trial]:
-        named = describe(env, observes, angles, action_values, 1, tap)
+        named = described(1, tap)
         found = recorder.trials(named.replace(input_bounds=recorder.signals.input_bounds))
         return _with_disturbances(found, disturbances) if disturbances else found
 
@@ -162,6 +167,9 @@ def _entries(signals: Signals, observation: Any, step: int) -> Array:
     for label, value in zip(labels, entries):
         if label is not None and not np.isfinite(value):
             raise EqlctlError(f"the env's observation is not finite: {label!r} is {value} at step {step}")
+    for names in signals.rotations:
+        if not is_rotation(entries[[labels.index(name) for name in names]]):
+            raise EqlctlError(f"{listing(names)} is no unit quaternion at step {step}")
     return entries
 
 

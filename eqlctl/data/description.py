@@ -6,6 +6,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from eqlctl.data.rotations import Rotations, as_rotations
 from eqlctl.data.signals import Part, Sensors, Signals, as_names, rate_names
 from eqlctl.data.wrappers import Tap, is_unchanged, with_zero_action
 from eqlctl.errors import EqlctlError, require_known
@@ -20,12 +21,13 @@ def describe(
     action_values: Sequence[float] | None,
     order: int | None = None,
     tap: Tap | None = None,
+    rotations: Rotations = (),
 ) -> Signals:
     """Where neither the user nor the env names the entries, `observes` is None and each is a state.
 
     With a `tap` that has run, the env's own names are kept only for the signals that its wrappers left unchanged.
     """
-    signals, actions = observed(env, observes, angles, order, tap), _actions(env.action_space, action_values)
+    signals, actions = observed(env, observes, angles, order, tap, rotations), _actions(env.action_space, action_values)
     inputs = _input_names(env, len(actions["input_bounds"]), signals.states, tap)
     return with_zero_action(env, signals.replace(inputs=inputs, **actions))
 
@@ -36,6 +38,7 @@ def observed(
     angles: Sequence[str],
     order: int | None,
     tap: Tap | None = None,
+    rotations: Rotations = (),
 ) -> Signals:
     """The same without the actions."""
     space = env.observation_space
@@ -45,6 +48,7 @@ def observed(
     if (entries := gym.spaces.flatdim(space)) > MAX_ENTRIES:
         raise EqlctlError(f"an observation of {entries} entries is beyond the limit of {MAX_ENTRIES}")
     parts, angles = tuple(_part(box, key) for key, box in spaces), as_names(angles)
+    rotations = as_rotations(rotations)
     if observes is None and hasattr(env.unwrapped, "observes") and space == env.unwrapped.observation_space:
         observes, own_angles = env.unwrapped.observes, getattr(env.unwrapped, "angles", ())
         observes = _labels_that_hold(tap, as_names(observes), own_angles, parts) if tap and tap.inner else observes
@@ -53,6 +57,7 @@ def observed(
     if len(sensors.observes) != entries:
         raise EqlctlError(f"observes names {len(sensors.observes)} entries, but the env gives {entries}")
     require_known(angles, sensors.states, "angle")
+    rotations = rotations or _own_rotations(env, sensors)
     if order is None:
         is_whole = space.shape == env.unwrapped.observation_space.shape  # or a wrapper may have added the rates
         order = 2 if is_whole and hasattr(env.unwrapped, "observes") and getattr(env.unwrapped, "order", 1) == 2 else 1
@@ -60,10 +65,17 @@ def observed(
     return Signals(
         states=sensors.states + rates,
         angles=tuple(name for name in sensors.states if name in (*angles, *sensors.angles)),
+        rotations=rotations,
         observes=None if observes is None and not rates else sensors.observes,
         observation_space=parts,
         derived=rates,
     )
+
+
+def _own_rotations(env: gym.Env, sensors: Sensors) -> tuple[tuple[str, ...], ...]:
+    """Those that the env declares, if their entries still have its names."""
+    own = as_rotations(getattr(env.unwrapped, "rotations", ())) if hasattr(env.unwrapped, "observes") else ()
+    return tuple(each for each in own if set(each) <= set(sensors.states))
 
 
 def _actions(space: gym.Space, values: Sequence[float] | None) -> dict[str, Any]:

@@ -17,6 +17,7 @@ def with_inferred_names(trials: list[Trial]) -> list[Trial]:
     before, after = (np.concatenate([trial.states[part] for trial in trials]) for part in (np.s_[:-1], np.s_[1:]))
     dt, names = trials[0].time[1], raw.states
     moving = np.flatnonzero(np.abs(after - before).max(axis=0) > 0).tolist()
+    moving = sorted({*moving, *raw.rotation_columns.ravel().tolist()}) if moving else []
     if not moving:
         raise EqlctlError("no observation entry changed during the trials")
     observes: list[str | None] = [name if index in moving else None for index, name in enumerate(names)]
@@ -27,6 +28,7 @@ def with_inferred_names(trials: list[Trial]) -> list[Trial]:
         return bool(misses.min() < 0.35 * np.median(np.abs(change / dt)))
 
     paired: list[int] = []
+    moving = [index for index in moving if not raw.is_rotation[index]]
     for pair in combinations(moving, 2):
         if not set(pair) & set(paired) and np.abs(np.hypot(*rows[:, pair].T) - 1).max() < 1e-5:
             # Exchanging cos and sin reverses the angle, so only its rate tells which is which.

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from eqlctl.data.signals import Signals
-from eqlctl.errors import EqlctlError, require_known
+from eqlctl.errors import EqlctlError, listing, require_known
 
 Limits = Mapping[str, tuple[float | None, float | None]]
 
@@ -27,6 +27,14 @@ def checked_limits(limits: Limits, names: Sequence[str]) -> dict[str, tuple[floa
             raise EqlctlError(f"the limits of {name!r}, {pair!r}, leave no room")
         found[name] = low, high
     return found
+
+
+def require_unlimited_rotations(signals: Signals, limits: Limits) -> None:
+    if named := [name for rotation in signals.rotations for name in rotation if name in limits]:
+        raise EqlctlError(
+            f"{listing(named)} cannot have limits, since q and -q are one rotation; trials keep it near its start, and "
+            "an MPC can limit an output such as the tilt"
+        )
 
 
 def narrowed(signals: Signals, limits: Mapping[str, tuple[float, float]]) -> Signals:

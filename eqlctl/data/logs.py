@@ -14,6 +14,7 @@ from eqlctl.data.angles import counter_period, to_radians
 from eqlctl.data.cells import SECONDS_PER, as_text, to_numbers, unit_of
 from eqlctl.data.clock import clock_seconds, is_clock
 from eqlctl.data.rates import with_rates
+from eqlctl.data.rotations import Rotations, as_rotations, continuous, is_rotation
 from eqlctl.data.runs import Run, unbroken_runs
 from eqlctl.data.signals import Signals, as_names, rate_names, with_names
 from eqlctl.data.sources import Columns, Source, as_sources, read_columns
@@ -48,6 +49,7 @@ def read_logs(
     states: Sequence[str],
     inputs: Sequence[str] = (),
     angles: Sequence[str] = (),
+    rotations: Rotations = (),
     disturbances: Sequence[str] = (),
     order: int = 1,
     degrees: bool | None = None,
@@ -61,6 +63,7 @@ def read_logs(
         time: the column of numbers, dates, times of day or time spans.
         inputs: each row's input acts from that row on.
         angles: the states that are periodic.
+        rotations: each four states (w, x, y, z) that are a unit quaternion, body to world.
         disturbances: the columns that are measured and never commanded. They join the inputs.
         order: 2 if the states are positions alone; `<name>_dot` states then follow them.
         degrees: whether the angles are in degrees. By default their names and values tell. Trials are in radians.
@@ -79,6 +82,7 @@ def read_logs(
         states=states + derived,
         inputs=inputs,
         angles=tuple(name for name in states if name in angles),
+        rotations=as_rotations(rotations),
         disturbances=tuple(name for name in inputs if name in disturbances),
         input_bounds=((0, 0),) * len(inputs),
         derived=derived,
@@ -95,6 +99,7 @@ def read_logs(
     is_angle = np.isin(states, angles)
     notes = _unwrap_counters(logs, states, angles)
     for log in logs:
+        _join_rotations(log, signals)
         log.runs = [run for run in _runs(log, is_angle) if len(run.time) > order]
         if not log.runs:
             wanted = listing([time, *states, *inputs])
@@ -174,6 +179,18 @@ def _unwrap_counters(logs: list[_Log], states: Sequence[str], angles: Sequence[s
             log.values[:, column] = part
         notes.append(f"Unwrapped {name}, which wraps at {period} counts.")
     return notes
+
+
+def _join_rotations(log: _Log, signals: Signals) -> None:
+    """In place, so that no change of sign is interpolated across. A tracker that loses its body logs four zeros."""
+    for names, columns in zip(signals.rotations, signals.rotation_columns):
+        values = log.values[:, columns]
+        is_sound, is_logged = is_rotation(values), np.isfinite(values).all(axis=1)
+        if is_sound.sum() <= is_logged.sum() / 2:
+            raise EqlctlError(f"{log.source}: {listing(names)} is no unit quaternion in most rows")
+        log.tally[f"rows in which {listing(names)} is no unit quaternion"] = int((is_logged & ~is_sound).sum())
+        values[is_sound], values[~is_sound] = continuous(values[is_sound]), np.nan
+        log.values[:, columns] = values
 
 
 def _runs(log: _Log, is_angle: Array) -> Iterable[Run]:

@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
+from itertools import chain
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -109,6 +110,7 @@ class Signals(Schema):
     Attributes:
         states, inputs: column names.
         angles: the states that are periodic, in radians.
+        rotations: each four states (w, x, y, z) that are a unit quaternion, body to world.
         disturbances: the inputs that are measured and never commanded.
         input_bounds: (low, high) of each input; of a disturbance, its usual range.
         observes: the label of each observation entry, or None when an observation is the logged states in order.
@@ -124,6 +126,7 @@ class Signals(Schema):
     states: tuple[str, ...]
     inputs: tuple[str, ...] = ()
     angles: tuple[str, ...] = ()
+    rotations: tuple[tuple[str, str, str, str], ...] = ()
     disturbances: tuple[str, ...] = ()
     input_bounds: tuple[tuple[FiniteFloat, FiniteFloat], ...] = ()
     observes: tuple[str | None, ...] | None = None
@@ -146,6 +149,11 @@ class Signals(Schema):
         if repeated := [name for name, count in Counter(names).items() if count > 1]:
             raise EqlctlError(f"each state and input needs its own name; {listing(repeated)} is repeated")
         require_known(self.angles, self.states, "angle")
+        require_known(turned := list(chain(*self.rotations)), self.logged, "state in rotations")
+        if len(set(turned) - set(self.angles)) < len(turned):
+            raise EqlctlError("a state of a rotation is no angle, and is listed once")
+        if turned and any(f"{name}_dot" in self.derived for name in turned):
+            raise EqlctlError("order=2 cannot find a rotation's rates; log them, and every other rate, as states")
         require_known(self.disturbances, self.inputs, "input in disturbances")
         if self.disturbances != tuple(name for name in self.inputs if name in self.disturbances):
             raise EqlctlError(f"list the disturbances once each, in the order of the inputs {listing(self.inputs)}")
@@ -184,6 +192,15 @@ class Signals(Schema):
     @property
     def is_angle(self) -> Array:
         return np.array([name in self.angles for name in self.states])
+
+    @property
+    def rotation_columns(self) -> Array:
+        """(rotations, 4)"""
+        return np.array([list(map(self.states.index, each)) for each in self.rotations], int).reshape(-1, 4)
+
+    @property
+    def is_rotation(self) -> Array:
+        return np.isin(range(len(self.states)), self.rotation_columns)
 
     @property
     def is_disturbance(self) -> Array:

@@ -22,7 +22,9 @@ def save_trials(trials: Trial | Iterable[Trial], path: PathLike) -> None:
     """Write trials of one system to `path`, exactly as named."""
     trials = as_trials(trials)
     header = {"kind": KIND, "format": FORMAT, "signals": json.loads(common_signals(trials).model_dump_json())}
-    for field in (name for name in ("hidden", "disturbances", "zero_action") if not header["signals"][name]):
+    for field in (
+        name for name in ("hidden", "rotations", "disturbances", "zero_action") if not header["signals"][name]
+    ):
         del header["signals"][field]
     header["notes"] = list(dict.fromkeys(note for trial in trials for note in trial.notes))
     with io.BytesIO() as stream:

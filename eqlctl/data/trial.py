@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from eqlctl.arrays import Array
+from eqlctl.data.rotations import continuous, is_rotation, normalised
 from eqlctl.data.signals import Signals
 from eqlctl.errors import EqlctlError, listing
 
@@ -18,7 +19,7 @@ class Trial:
 
     Attributes:
         time: (n,) seconds, increasing.
-        states: (n, states), in the order of `signals.states`. Angles may be wrapped.
+        states: (n, states), in the order of `signals.states`. Angles may be wrapped, and rotations change sign.
         inputs: (n - 1, inputs). Row k is held from `time[k]` to `time[k + 1]`.
         notes: what was converted or left out when it was read.
     """
@@ -48,13 +49,18 @@ class Trial:
             object.__setattr__(self, field, values)
         if (backwards := np.flatnonzero(np.diff(self.time) <= 0)).size:
             raise EqlctlError(f"a trial's time does not increase after sample {backwards[0]}")
+        for row, rotation in np.argwhere(~is_rotation(self.states[:, self.signals.rotation_columns])):
+            raise EqlctlError(f"{listing(self.signals.rotations[rotation])} is no unit quaternion at sample {row}")
 
     @property
     def seconds(self) -> float:
         return float(self.time[-1] - self.time[0])
 
     def unwrapped_states(self) -> Array:
-        states, is_angle = self.states.copy(), self.signals.is_angle
+        """Without an angle's jumps by a whole turn, or a rotation's from q to -q."""
+        states, is_angle = normalised(self.states, self.signals.rotation_columns), self.signals.is_angle
+        for columns in self.signals.rotation_columns:
+            states[:, columns] = continuous(states[:, columns])
         states[:, is_angle] = np.unwrap(states[:, is_angle], axis=0)
         return states
 
@@ -103,7 +109,7 @@ def as_trials(trials: Trial | Iterable[Trial]) -> list[Trial]:
     for trial in found:
         if not isinstance(trial, Trial):
             raise EqlctlError(f"expected Trial objects, such as collect() gives, not {type(trial).__name__}")
-        for kind in ("states", "inputs", "angles", "disturbances"):
+        for kind in ("states", "inputs", "angles", "rotations", "disturbances"):
             mine, first = getattr(trial.signals, kind), getattr(found[0].signals, kind)
             if mine != first:
                 raise EqlctlError(f"trials differ in their {kind}: {listing(first)} against {listing(mine)}")

@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from eqlctl.arrays import Array, wrap
+from eqlctl.data.limits import require_unlimited_rotations
+from eqlctl.data.rotations import normalised, turns
 from eqlctl.data.signals import Signals
 from eqlctl.errors import EqlctlError
 
@@ -22,6 +24,7 @@ class Guard:
 
     Attributes:
         low, high, is_angle: (readings,)
+        is_turn: (readings,) a rotation is read as three of these: the axis times the angle from its first start.
         readings: (readings,) the last, with angles unwrapped.
         middle, reach: (readings,) the centre of the limits, and their distance from it; infinite if there are none.
             Beside an open side, the centre is halfway to the limit from where the first trial began.
@@ -30,9 +33,10 @@ class Guard:
     def __init__(self, views: Sequence[View]) -> None:
         rows, self._signals, first = [], [view.signals for view in views], 0
         for signals, limits in views:
-            measured = signals.sensors.states
+            require_unlimited_rotations(signals, limits)
+            measured, scalars = signals.sensors.states, [each[0] for each in signals.rotations]
             for place, name in enumerate(signals.states):
-                if name in limits or (not first and name in measured):
+                if name in limits or (not first and name in measured and name not in scalars):
                     ends = limits.get(name, (-np.inf, np.inf))
                     rows.append(
                         (name, first + place % len(measured), name not in measured, name in signals.angles, *ends)
@@ -40,6 +44,8 @@ class Guard:
             first += len(measured)
         self._names, self._sources, self._is_rate, self.is_angle, self.low, self.high = map(np.array, zip(*rows))
         self._wraps = np.concatenate([each.is_angle[: len(each.sensors.states)] for each in self._signals])
+        self.is_turn = np.isin(self._sources, self._signals[0].rotation_columns)
+        self._attitudes: Array | None = None
         self.is_limited, self.middle = np.isfinite(self.low) | np.isfinite(self.high), np.zeros(0)
 
     def begin(self, observations: Sequence[Any]) -> None:
@@ -70,7 +76,12 @@ class Guard:
         return float(np.maximum(gaps * np.isfinite(self.high), -gaps * np.isfinite(self.low)).max(initial=0))
 
     def _read(self, observations: Sequence[Any]) -> Array:
-        return np.concatenate([s.sensors.read(s.flatten(each)) for s, each in zip(self._signals, observations)])
+        states = np.concatenate([s.sensors.read(s.flatten(each)) for s, each in zip(self._signals, observations)])
+        if (columns := self._signals[0].rotation_columns).size:
+            attitudes = normalised(states, columns)[columns]
+            self._attitudes = attitudes if self._attitudes is None else self._attitudes
+            states[columns[:, 1:]] = turns(self._attitudes, attitudes)
+        return states
 
     def _require_within(self, verb: str, advice: str) -> None:
         for at in np.flatnonzero((self.readings < self.low) | (self.readings > self.high) | ~(self.reach > 0)):

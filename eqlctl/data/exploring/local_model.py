@@ -107,7 +107,9 @@ def local_model(
     present, past = slice(2 * count, 2 * count + width), slice(2 * count + width, 2 * count + LAGS * width)
 
     least = np.zeros(columns.shape[1])
-    least[:count] = np.where(guard.is_limited, LEAST_TRAVEL * guard.reach, LEAST_TURN * guard.is_angle)
+    least[:count] = np.where(
+        guard.is_limited, LEAST_TRAVEL * guard.reach, LEAST_TURN * (guard.is_angle | guard.is_turn)
+    )
     least[count : 2 * count], least[past.stop :] = np.abs(changes[1:-1].mean(axis=0)), LEAST_BEND
     priors = np.full((count, columns.shape[1]), PAST_PRIOR)
     priors[:, :count], priors[:, present] = STATE_PRIOR, 1.0

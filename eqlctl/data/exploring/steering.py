@@ -98,7 +98,7 @@ class Steering:
     ) -> tuple[Array, Array]:
         """The safest inputs with the most dither, and the feedback alone."""
         guard, count = self._guard, len(model.readings)
-        is_tilt = self._tilts(model)
+        is_tilt = self._tilts(model) | guard.is_turn
         # What spins freely is only a disturbance. Left in the model, a pole near its top would have to be balanced.
         model = self._holding(model, guard.is_angle & ~guard.is_limited & ~is_tilt)
         is_kept, reach = guard.is_limited | is_tilt, np.where(is_tilt, TILT, guard.reach)[:, None]
