@@ -32,6 +32,7 @@ class Format(StrEnum):
     C = "c"
     CASADI = "casadi"
     LATEX = "latex"
+    MJCF = "mjcf"
     NUMPY = "numpy"
     SYMPY = "sympy"
     TORCH = "torch"
@@ -138,6 +139,7 @@ def export(
     precision: Annotated[Literal["double", "single"], typer.Option(help="That of the C code.")] = "double",
 ) -> None:
     """Write a model for other tools. With --target, C also gets the controller."""
+    from eqlctl.model.export.mjcf import mjcf
     from eqlctl.model.export.source import python_source
 
     options.require_apart([] if to == Format.C else [out], [model])
@@ -148,6 +150,8 @@ def export(
         goal, kept = options.numbers(target, "--target"), options.ranges(limits, "--limits")
         source = eqlctl.MPC(loaded, target=goal, limits=kept) if target else loaded
         paths = eqlctl.export_c(source, out, name=name, start=options.numbers(start, "--start"), precision=precision)
+    elif to == Format.MJCF:
+        write_bytes(out, mjcf(loaded).encode())
     elif to == Format.CASADI:
         write_bytes(out, loaded.to_casadi().serialize().encode())
     else:

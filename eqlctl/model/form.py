@@ -1,4 +1,4 @@
-"""How parameters give rates: an explicit rate for each state, or a Lagrangian for those that form joints."""
+"""How parameters give rates: an explicit rate for each state, or a Lagrangian or a rigid chain for joints."""
 
 import re
 from collections import Counter
@@ -8,6 +8,8 @@ from typing import Any
 import sympy
 from pydantic import Field
 
+from eqlctl.errors import EqlctlError
+from eqlctl.model.chain import Chain
 from eqlctl.model.mechanics import Mechanics
 from eqlctl.model.operators import CALLS
 from eqlctl.model.trees import from_trees, require_size, to_tree
@@ -26,6 +28,16 @@ class MechanicsTrees(Schema):
     forces: tuple[Any, ...]
 
 
+class ChainTrees(Schema):
+    """`Chain` as expression trees."""
+
+    joints: tuple[tuple[str, str], ...]
+    slides: tuple[bool, ...]
+    links: tuple[tuple[Any, ...], ...]
+    gravity: Any
+    forces: tuple[Any, ...]
+
+
 class Form(Schema):
     """Expression trees over the names of variables and parameters.
 
@@ -37,6 +49,7 @@ class Form(Schema):
 
     equations: dict[str, Any]
     mechanics: MechanicsTrees | None = None
+    chain: ChainTrees | None = None
     parts: dict[str, Any] = Field(default_factory=dict)
     bounds: dict[str, tuple[str | None, str | None]] = Field(default_factory=dict)
 
@@ -44,12 +57,12 @@ class Form(Schema):
     def of(
         cls,
         equations: Mapping[str, sympy.Expr],
-        mechanics: Mechanics | None = None,
+        mechanics: Mechanics | Chain | None = None,
         parts: Mapping[str, sympy.Expr] | None = None,
     ) -> "Form":
-        fields = MechanicsTrees.model_fields
-        trees = MechanicsTrees(**{name: getattr(mechanics, name) for name in fields}) if mechanics else None
-        return cls(equations=dict(equations), mechanics=trees, parts=dict(parts or {})).mapped(
+        field, kind = ("chain", ChainTrees) if isinstance(mechanics, Chain) else ("mechanics", MechanicsTrees)
+        trees = kind(**{name: getattr(mechanics, name) for name in kind.model_fields}) if mechanics else None
+        return cls(equations=dict(equations), **{field: trees}, parts=dict(parts or {})).mapped(
             lambda expression, _: to_tree(expression)
         )
 
@@ -59,6 +72,10 @@ class Form(Schema):
         mapped = self.replace(
             equations=equations, parts={name: change(tree, name) for name, tree in self.parts.items()}
         )
+        if chain := self.chain:
+            links = [[change(tree, f"link{k}") for tree in link] for k, link in enumerate(chain.links, 1)]
+            forces = [change(tree, f"Q{joint}") for joint, tree in enumerate(chain.forces, 1)]
+            mapped = mapped.replace(chain=chain.replace(links=links, gravity=change(chain.gravity, "g"), forces=forces))
         if not (old := self.mechanics):
             return mapped
         mass = [
@@ -84,11 +101,15 @@ class Form(Schema):
     def parts_in(self, names: Mapping[str, sympy.Expr]) -> dict[str, sympy.Expr]:
         return dict(zip(self.parts, from_trees(list(self.parts.values()), names)))
 
-    def in_sympy(self, names: Mapping[str, sympy.Expr]) -> tuple[dict[str, sympy.Expr], Mechanics | None]:
+    def in_sympy(self, names: Mapping[str, sympy.Expr]) -> tuple[dict[str, sympy.Expr], Mechanics | Chain | None]:
         """The explicit rates and the mechanics, with each name replaced by its symbol or number."""
         self.require_size()
         names = {**names, **self.parts_in(names)}
         written = self.mapped(lambda tree, _: from_trees([tree], names)[0])
+        if written.chain and written.mechanics:
+            raise EqlctlError("a model is a Lagrangian or a rigid chain, and not both")
+        if written.chain:
+            return written.equations, Chain(**dict(written.chain))
         return written.equations, Mechanics(**dict(written.mechanics)) if written.mechanics else None
 
     def parametrised(self, variables: Collection[str], unnamed: Collection[str] | None = None) -> tuple["Form", dict]:

@@ -1,6 +1,6 @@
 """The mechanical form: M(q) q̈ = Q - C(q, q̇) - ∂V/∂q, from the Lagrangian ½ q̇ᵀ M(q) q̇ - V(q)."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,6 +10,8 @@ import sympy
 from eqlctl.errors import EqlctlError
 
 MAX_JOINTS = 4
+
+Trace = Callable[[sympy.Expr], Any]  # gives an expression's value as a part of a `Program`
 
 
 def eliminate(matrix: Sequence[Sequence[Any]], right: Sequence[Any]) -> tuple[list[Any], list[Any]]:
@@ -79,6 +81,17 @@ class Mechanics:
             )
             for k in joints
         ]
+
+    def traced_mass(self, trace: Trace) -> list[list[Any]]:
+        return [list(map(trace, row)) for row in self.mass]
+
+    def traced_potential(self, trace: Trace) -> Any:
+        return trace(self.potential)
+
+    def traced_imbalance(self, trace: Trace, rates_of_rates: Sequence[Any]) -> list[Any]:
+        """What is left of each force at these accelerations."""
+        rows = zip(self.drives, self.traced_mass(trace))
+        return [trace(drive) - sum(entry * each for entry, each in zip(row, rates_of_rates)) for drive, row in rows]
 
     @cached_property
     def equations(self) -> dict[str, sympy.Expr]:

@@ -1,9 +1,9 @@
 """Equations of motion, with everything needed to step and control them."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from itertools import chain
+from itertools import chain, compress
 from numbers import Real
 from typing import Any, overload
 
@@ -13,22 +13,25 @@ import sympy
 from numpy.typing import ArrayLike
 
 from eqlctl.arrays import Array
+from eqlctl.data.rotations import Rotations, as_rotations
 from eqlctl.data.signals import Signals, as_names, with_names
 from eqlctl.data.trial import MAX_DELAY_STEPS, Trial, as_trials, matched, may_be_smooth
 from eqlctl.errors import EqlctlError, listing, require_known, require_positive
 from eqlctl.files import PathLike
 from eqlctl.model import display
 from eqlctl.model.band import Band, band_of
+from eqlctl.model.chain import Chain
 from eqlctl.model.document import SavedModel, reading
 from eqlctl.model.estimates import Estimates
+from eqlctl.model.evaluation import Evaluator
 from eqlctl.model.form import Form
 from eqlctl.model.hidden import filtered, steadiest
-from eqlctl.model.mechanics import Mechanics
+from eqlctl.model.mechanics import Mechanics, Trace, eliminate
 from eqlctl.model.operators import Program, operations
 from eqlctl.model.parsing import as_expression
 from eqlctl.model.record import Record
 from eqlctl.model.score import Score, score_predictions
-from eqlctl.model.stepping import Stepping, stable_stepping
+from eqlctl.model.stepping import Stepping, stable_stepping, unit
 from eqlctl.model.trees import symbols_of
 
 DIVERGED = 1e12
@@ -46,7 +49,7 @@ class Model:
         delay: seconds by which an input acts late. Negative if the log recorded its inputs late.
         record: the verdict, held-out error, data ranges and provenance; None unless learned.
         equations: state name → SymPy expression of its rate, with the parameters' values.
-        mechanics: likewise the mass matrix, potential and forces, in the mechanical form.
+        mechanics: likewise the mass matrix, potential and forces of a Lagrangian or a rigid chain.
     """
 
     signals: Signals
@@ -57,7 +60,7 @@ class Model:
     delay: float = 0.0
     record: Record | None = None
     equations: dict[str, sympy.Expr] = field(init=False)
-    mechanics: Mechanics | None = field(init=False)
+    mechanics: Mechanics | Chain | None = field(init=False)
 
     def __post_init__(self) -> None:
         require_positive(dt=self.dt)
@@ -72,10 +75,17 @@ class Model:
         equations |= mechanics.equations if mechanics else {}
         object.__setattr__(self, "equations", {name: equations[name] for name in self.states})
         object.__setattr__(self, "mechanics", mechanics)
-        require_known(self.form.bounds, [name for name in self.states if name not in self.angles], "bounded state")
+        if isinstance(mechanics, Chain) and sympy.Tuple(mechanics.gravity, *chain(*mechanics.links)).free_symbols:
+            raise EqlctlError("the links of a rigid chain cannot depend on the states or the inputs")
+        may_stop = ~(self.signals.is_angle | self.signals.is_rotation)
+        require_known(self.form.bounds, list(compress(self.states, may_stop)), "bounded state")
         require_known(filter(None, chain(*self.form.bounds.values())), self.estimates.values, "parameter")
         if crossed := [name for name, (low, high) in self.bounds.items() if not low < high]:
             raise EqlctlError(f"the bounds of {listing(crossed)} leave no room")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A chain's SymPy functions cannot be pickled, so a copy is built anew."""
+        return Model, tuple(getattr(self, name) for name in SavedModel.model_fields)
 
     @classmethod
     def from_equations(
@@ -85,6 +95,7 @@ class Model:
         inputs: Mapping[str, tuple[float, float]],
         dt: float,
         angles: Sequence[str] = (),
+        rotations: Rotations = (),
         disturbances: Sequence[str] = (),
         parameters: Mapping[str, float] | None = None,
     ) -> "Model":
@@ -95,6 +106,7 @@ class Model:
         Args:
             inputs: name → (low, high).
             angles: the periodic states.
+            rotations: each four states (w, x, y, z) that are a unit quaternion, body to world.
             disturbances: the inputs that are measured and never commanded. Give their usual ranges in `inputs`; one
                 that is not there joins them, and its readings are not checked.
             parameters: the value of each other name in the equations.
@@ -108,6 +120,7 @@ class Model:
             inputs=every,
             disturbances=tuple(name for name in every if name in measured),
             angles=tuple(map(str, as_names(angles))),
+            rotations=as_rotations(rotations),
             input_bounds=tuple(bounds.get(name, (0, 0)) for name in every),
         )
         named = Estimates(values=dict.fromkeys(map(str, parameters or ()), 0.0))
@@ -166,6 +179,10 @@ class Model:
         return self.signals.angles
 
     @property
+    def rotations(self) -> tuple[tuple[str, ...], ...]:
+        return self.signals.rotations
+
+    @property
     def disturbances(self) -> tuple[str, ...]:
         """Those of `inputs` that are measured and never commanded. The delay does not apply to them."""
         return self.signals.disturbances
@@ -191,7 +208,26 @@ class Model:
     def casadi_step(self, rate: Any, x: Any, seconds: Any, stepping: Stepping) -> Any:
         """`step` on CasADi symbols, for any `rate` of the states and any step rule."""
         bounds = (*map(ca.DM, self.bound_rows), operations("casadi")["clip"]) if self.bounds else None
-        return stepping.advance(rate, x, seconds, ca.DM(self.is_position), bounds)
+        return self.casadi_unit(stepping.advance(rate, x, seconds, ca.DM(self.is_position), bounds))
+
+    def casadi_unit(self, x: Any) -> Any:
+        """The states with each rotation at norm 1."""
+        return unit(x.T, ca.sparsify(ca.DM(self.partners))).T if self.rotations else x
+
+    @cached_property
+    def partners(self) -> Array:
+        """(states, states): 1 where both are of one rotation."""
+        found = np.zeros((len(self.states),) * 2)
+        for columns in self.signals.rotation_columns:
+            found[np.ix_(columns, columns)] = 1
+        return found
+
+    @cached_property
+    def spins(self) -> list[int]:
+        """The states by which the rotations turn."""
+        used = sympy.Tuple(*(self.equations[name] for name in chain(*self.rotations))).free_symbols
+        is_used = np.isin(self.states, [symbol.name for symbol in used]) & ~self.signals.is_rotation
+        return np.flatnonzero(is_used).tolist()
 
     @cached_property
     def rates(self) -> dict[int, tuple[int, float]]:
@@ -207,12 +243,13 @@ class Model:
 
     @cached_property
     def is_position(self) -> Array:
-        return np.array([float(index in self.rates) for index in range(len(self.states))])
+        """A 0/1 mask of the states that only follow their rates, rotations included."""
+        return 1.0 * (np.isin(range(len(self.states)), list(self.rates)) | self.signals.is_rotation)
 
     @cached_property
     def is_rate(self) -> Array:
-        """A mask of the states that are the rate of a position."""
-        return np.isin(range(len(self.states)), [rate for rate, _ in self.rates.values()])
+        """A mask of the states that are the rate of a position or of a rotation."""
+        return np.isin(range(len(self.states)), [rate for rate, _ in self.rates.values()] + self.spins)
 
     @property
     def solved(self) -> list[str]:
@@ -225,23 +262,35 @@ class Model:
 
     def program_over(self, parameters: Sequence[str]) -> Program:
         """The rates as a function of the variables and then of these parameters."""
+        program, rates, mechanics = self._traced(parameters)
+        if mechanics:
+            drives = mechanics.traced_imbalance(program.trace, [0.0] * len(mechanics.joints))
+            rates |= zip(self.solved, eliminate(mechanics.traced_mass(program.trace), drives)[0])
+        program.give(rates[name] for name in self.states)
+        return program
+
+    def _traced(
+        self, parameters: Sequence[str], *more: str
+    ) -> tuple[Program, dict[str, Any], Mechanics | Chain | None]:
+        """A program of the variables, these parameters and more; the explicit rates in it; and the mechanics."""
         names = [*self.signals.variables, *parameters]
         equations, mechanics = self.form.in_sympy(self.estimates.numbers | symbols_of(names))
         equations |= {position: sympy.Symbol(rate) for position, rate in (mechanics.joints if mechanics else ())}
-        program = Program([equations.get(name, sympy.S.Zero) for name in self.states], names)
-        for name, place in zip(self.solved, program.solve(mechanics.mass, mechanics.drives) if mechanics else ()):
-            program.outputs[self.states.index(name)] = place
-        return program
+        program = Program([], [*names, *more])
+        return program, {name: program.trace(rate) for name, rate in equations.items()}, mechanics
 
     def mass_matrix(self, x: ArrayLike) -> Array:
         """(n, joints, joints) at states x (n, states), in the order of `mechanics.joints`."""
-        mass = self._require_mechanics().mass
-        values = self._evaluate([entry for row in mass for entry in row], x)
-        return values.reshape(*values.shape[:-1], len(mass), len(mass))
+        mechanics = self._require_mechanics()
+        values = self._evaluate(lambda trace: chain(*mechanics.traced_mass(trace)), x)
+        return values.reshape(*values.shape[:-1], len(mechanics.joints), -1)
 
     def energy(self, x: ArrayLike) -> Array:
         """(n,) kinetic plus potential energy, in the units in which the first input is a force."""
-        return self._evaluate([self._require_mechanics().energy], x)[..., 0]
+        mechanics, masses = self._require_mechanics(), self.mass_matrix(x)
+        rates = np.asarray(x, dtype=float)[..., list(map(self.states.index, self.solved))]
+        potential = self._evaluate(lambda trace: [mechanics.traced_potential(trace)], x)[..., 0]
+        return np.einsum("...i,...ij,...j", rates, masses, rates) / 2 + potential
 
     def derivative(self, x: ArrayLike, u: ArrayLike = ()) -> Array:
         """Rates (n, states) at states x (n, states) and inputs u (n, inputs). One row may be given flat."""
@@ -295,7 +344,7 @@ class Model:
             raise EqlctlError(f"band must be a probability between 0 and 1, such as 0.95, not {probability!r}")
         if not np.isfinite(self.covariance).all():
             raise EqlctlError("a band needs the parameters' covariance; refit the model to trials first")
-        names, program = list(self.parameters), self.program_over(list(self.parameters))
+        names, rates = list(self.parameters), Evaluator(self.program_over(list(self.parameters)))
 
         def step(states: Array, index: int, variants: Array) -> Array:
             rest = np.hstack([np.tile(inputs[index], (len(variants), 1)), variants])
@@ -303,10 +352,7 @@ class Model:
             for state, keys in self.form.bounds.items():
                 for side, key in (each for each in enumerate(keys) if each[1]):
                     ends[side, :, self.states.index(state)] = variants[:, names.index(str(key))]
-            with np.errstate(all="ignore"):
-                return self.stepping.advance(
-                    lambda x: _run(program, x, rest), states, self.dt, self.is_position, (*ends, np.clip)
-                )
+            return self._advance(lambda x: rates(x, rest), states, self.dt, (*ends, np.clip))
 
         return band_of(path, step, np.array(list(self.parameters.values())), self.covariance, probability)
 
@@ -315,7 +361,9 @@ class Model:
         if not self.hidden:
             return logged
         bounds, count = np.vstack([self.bound_rows.T, np.reshape(self.signals.input_bounds, (-1, 2))]), len(self.states)
-        found = steadiest(lambda point: self._derivative(point[:count], point[count:]), logged, self._ranges, bounds)
+        found = steadiest(
+            lambda point: self._derivative(point[:count], point[count:]), logged, self.usual_ranges, bounds
+        )
         return np.append(logged, found)
 
     def score(self, trials: Trial | Sequence[Trial], *, horizon: float | None = None) -> Score:
@@ -349,17 +397,24 @@ class Model:
         return ca.Function("dynamics", given, [ca.densify(ca.SX(ca.vertcat(*rates)))])
 
     def casadi_implicit(self, parameters: Sequence[str]) -> ca.Function:
-        """(x, u, these parameters) → E and g, where E · rate = g. E is the identity, but for the mass matrix."""
-        given, names = self._casadi_arguments(parameters), [*self.signals.variables, *parameters]
-        equations, mechanics = self.form.in_sympy(self.estimates.numbers | symbols_of(names))
+        """(x, u, these parameters, rate) → E, and g - E · rate, which is 0 at the true rate.
+
+        E is the identity, but for the mass matrix.
+        """
+        count, unnamed = len(self.states), "#" * max(map(len, [*self.signals.variables, *parameters]))
+        given, names = (
+            [*self._casadi_arguments(parameters), ca.SX.sym("rate", count)],
+            [unnamed + s for s in self.states],
+        )
+        program, rates, mechanics = self._traced(parameters, *names)
+        tried = {state: program.trace(sympy.Symbol(name)) for state, name in zip(self.states, names)}
+        gaps = {name: rate - tried[name] for name, rate in rates.items()}
         if mechanics:
-            equations |= {position: sympy.Symbol(rate) for position, rate in mechanics.joints}
-            equations |= dict(zip(self.solved, mechanics.drives))
-        masses = [entry for row in mechanics.mass for entry in row] if mechanics else []
-        program = Program([*(equations[name] for name in self.states), *masses], names)
+            gaps |= zip(self.solved, mechanics.traced_imbalance(program.trace, [tried[name] for name in self.solved]))
+        masses = chain(*mechanics.traced_mass(program.trace)) if mechanics else ()
+        program.give([*(gaps[name] for name in self.states), *masses])
         values = ca.SX(ca.vertcat(*program.run(operations("casadi"), ca.vertcat(*given).elements())))
-        count, joints = len(self.states), [self.states.index(name) for name in self.solved]
-        left = ca.SX.eye(count)
+        left, joints = ca.SX.eye(count), [self.states.index(name) for name in self.solved]
         left[joints, joints] = values[count:, 0].reshape((len(joints), len(joints)))
         return ca.Function("implicit", given, [left, values[:count]])
 
@@ -372,7 +427,12 @@ class Model:
         from eqlctl.model.export.torch_module import Dynamics
 
         return Dynamics(
-            self.program, self.stepping, self.dt, self.is_position, self.bound_rows if self.bounds else None
+            self.program,
+            self.stepping,
+            self.dt,
+            self.is_position,
+            self.bound_rows if self.bounds else None,
+            self.partners,
         )
 
     def _repr_latex_(self) -> str:
@@ -388,13 +448,15 @@ class Model:
     def _casadi_arguments(self, parameters: Sequence[str]) -> list[ca.SX]:
         return [ca.SX.sym(name, len(each)) for name, each in zip("xup", (self.states, self.inputs, parameters))]
 
-    def _require_mechanics(self) -> Mechanics:
+    def _require_mechanics(self) -> Mechanics | Chain:
         if self.mechanics is None:
             raise EqlctlError("this model is in the explicit form, so it has no mass matrix or energy")
         return self.mechanics
 
-    def _evaluate(self, expressions: Sequence[sympy.Expr], x: ArrayLike) -> Array:
-        return _run(Program(expressions, self.signals.variables), *self._checked(x, np.zeros(len(self.inputs))))
+    def _evaluate(self, traced: Callable[[Trace], Iterable[Any]], x: ArrayLike) -> Array:
+        program = Program([], self.signals.variables)
+        program.give(traced(program.trace))
+        return Evaluator(program)(*self._checked(x, np.zeros(len(self.inputs))))
 
     def _checked(self, x: ArrayLike, u: ArrayLike) -> tuple[Array, Array]:
         states, inputs = np.atleast_1d(np.asarray(x, dtype=float)), np.atleast_1d(np.asarray(u, dtype=float))
@@ -406,16 +468,24 @@ class Model:
         return states, inputs
 
     def _derivative(self, x: Array, u: Array) -> Array:
-        return _run(self.program, x, u)
+        return self._evaluator(x, u)
+
+    @cached_property
+    def _evaluator(self) -> Evaluator:
+        return Evaluator(self.program)
 
     def _step(self, x: Array, u: Array, seconds: Any) -> Array:
         bounds = (*self.bound_rows, np.clip) if self.bounds and np.all(seconds > 0) else None
+        return self._advance(lambda state: self._derivative(state, u), x, seconds, bounds)
+
+    def _advance(self, rate: Callable[[Array], Array], x: Array, seconds: Any, bounds: Any) -> Array:
         with np.errstate(all="ignore"):
-            return self.stepping.advance(lambda state: self._derivative(state, u), x, seconds, self.is_position, bounds)
+            later = self.stepping.advance(rate, x, seconds, self.is_position, bounds)
+            return unit(later, self.partners) if self.rotations else later
 
     @cached_property
-    def _ranges(self) -> Array:
-        """(variables, 2)"""
+    def usual_ranges(self) -> Array:
+        """(variables, 2): what the data covered, or ±1."""
         return np.array(
             [self.record.ranges.get(name, (-1, 1)) if self.record else (-1, 1) for name in self.signals.variables]
         )
@@ -439,7 +509,7 @@ class Model:
             [replace(run, inputs=run.acting_inputs(self.delay)) for run in runs],
             np.array([self.completed(run.states[0]) for run in runs]),
             ~np.isin(signals.logged, signals.derived),
-            np.ptp(self._ranges[: len(self.states)], axis=1) / 2,
+            np.ptp(self.usual_ranges[: len(self.states)], axis=1) / 2,
         )
         return [
             replace(run, states=np.hstack([run.states, each[:, count:]]), signals=signals)
@@ -451,12 +521,3 @@ def load(path: PathLike) -> Model:
     """Read a model that `Model.save` wrote. Nothing in the file is run."""
     with reading(path) as saved:
         return Model(**dict(saved))
-
-
-def _run(program: Program, x: Array, u: Array) -> Array:
-    columns = [values[..., index] for values in (x, u) for index in range(values.shape[-1])]
-    results = np.empty((*np.broadcast_shapes(x.shape[:-1], u.shape[:-1]), len(program.outputs)))
-    with np.errstate(all="ignore"):
-        for index, result in enumerate(program.run(operations("numpy"), columns)):
-            results[..., index] = result
-    return results

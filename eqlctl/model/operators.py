@@ -10,7 +10,6 @@ from typing import Any, Literal, NamedTuple
 import sympy
 
 from eqlctl.errors import EqlctlError, listing
-from eqlctl.model.mechanics import eliminate
 from eqlctl.model.named import NAMED, Named
 
 Backend = Literal["numpy", "casadi", "torch"]
@@ -75,17 +74,39 @@ class Program:
     def __init__(self, expressions: Sequence[sympy.Expr], variables: Sequence[str]) -> None:
         self._places = {sympy.Symbol(name): index for index, name in enumerate(variables)}
         self.steps: list[tuple[str, Any]] = []
-        self._count = len(variables)
+        self.variables, self._traced = len(variables), dict[tuple[str, Any], int]()
         self.outputs = [self._place(expression) for expression in expressions]
 
-    def solve(self, matrix: Sequence[Sequence[sympy.Expr]], right: Sequence[sympy.Expr]) -> list[int]:
-        """Add the steps that solve a symmetric linear system, and give the places of its solution."""
-        rows = [[_Traced(self, self._place(entry)) for entry in row] for row in [*matrix, right]]
-        return [entry.place for entry in eliminate(rows[:-1], rows[-1])[0]]
+    def trace(self, expression: sympy.Expr) -> Any:
+        """Its value, as a float or as one on which arithmetic adds steps."""
+        return float(expression) if expression.is_number else _Traced(self, self._place(expression))
+
+    def give(self, values: Iterable[Any]) -> None:
+        """Make these traced values the outputs, and drop each step that they do not need."""
+        outputs, count = [self.place_of(value) for value in values], self.variables
+        needed = set(outputs)
+        for place in reversed(range(count, count + len(self.steps))):
+            name, operands = self.steps[place - count]
+            needed.update(operands if place in needed and name != "number" else ())
+        moved = {old: new for new, old in enumerate(sorted(needed.union(range(count))))}
+        steps = (self.steps[place - count] for place in moved if place >= count)
+        self.steps = [(name, each if name == "number" else [moved[place] for place in each]) for name, each in steps]
+        self.outputs, self._places, self._traced = [moved[place] for place in outputs], {}, {}
+
+    def place_of(self, value: Any) -> int:
+        return value.place if isinstance(value, _Traced) else self._once("number", float(value))
+
+    def applied(self, name: str, *operands: Any) -> "_Traced":
+        return _Traced(self, self._once(name, tuple(map(self.place_of, operands))))
+
+    def _once(self, name: str, operands: Any) -> int:
+        if (name, operands) not in self._traced:
+            self._traced[name, operands] = self.append(name, operands)
+        return self._traced[name, operands]
 
     def append(self, name: str, operands: Any) -> int:
         self.steps.append((name, operands))
-        return self._count + len(self.steps) - 1
+        return self.variables + len(self.steps) - 1
 
     def _place(self, node: sympy.Expr) -> int:
         if node not in self._places:
@@ -113,18 +134,35 @@ class Program:
         return [values[index] for index in self.outputs]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Traced:
-    """A value of a program. Arithmetic on it adds steps."""
+    """A value of a program. Arithmetic on it adds steps, unless a 0 or a 1 makes that needless."""
 
     program: Program
     place: int
 
-    def __sub__(self, other: "_Traced") -> "_Traced":
-        return _Traced(self.program, self.program.append("Sub", [self.place, other.place]))
+    def __add__(self, other: Any) -> Any:
+        return self if other == 0 else self.program.applied("Add", self, other)
 
-    def __mul__(self, other: "_Traced") -> "_Traced":
-        return _Traced(self.program, self.program.append("Mul", [self.place, other.place]))
+    def __sub__(self, other: Any) -> Any:
+        return self if other == 0 else self.program.applied("Sub", self, other)
 
-    def __truediv__(self, other: "_Traced") -> "_Traced":
-        return _Traced(self.program, self.program.append("Div", [self.place, other.place]))
+    def __rsub__(self, other: Any) -> Any:
+        return self.program.applied("Sub", other, self)
+
+    def __neg__(self) -> Any:
+        return 0 - self
+
+    def __mul__(self, other: Any) -> Any:
+        return 0.0 if other == 0 else self if other == 1 else self.program.applied("Mul", self, other)
+
+    def __truediv__(self, other: Any) -> Any:
+        return self.program.applied("Div", self, other)
+
+    def __rtruediv__(self, other: Any) -> Any:
+        return 0.0 if other == 0 else self.program.applied("Div", other, self)
+
+    __radd__, __rmul__ = __add__, __mul__
+
+
+TRACED = {name: partial(lambda name, value: value.program.applied(name, value), name) for name in ("sin", "cos")}

@@ -33,6 +33,12 @@ def within(rate: Any, start: Any, h: Any, low: Any, high: Any, clip: Any) -> Any
     return lambda state: clip(rate(state), (low - start) / h, (high - start) / h)
 
 
+def unit(state: Any, partners: Any) -> Any:
+    """Rows of states with each quaternion at norm 1. `partners` (states, states) is 1 between the entries of one."""
+    squares = (state * state) @ partners
+    return state / (squares + (squares == 0)) ** 0.5
+
+
 RULES = {"rk4": rk4, "euler": euler, "semi-implicit": semi_implicit}
 
 

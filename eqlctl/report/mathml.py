@@ -8,6 +8,7 @@ import sympy
 from markupsafe import Markup
 from sympy.printing.pretty.pretty_symbology import greek_unicode
 
+from eqlctl.model.mechanics import Mechanics
 from eqlctl.model.model import Model
 from eqlctl.model.printing import DIGITS, short_terms_first
 from eqlctl.model.record import Constant
@@ -88,7 +89,7 @@ def equations(model: Model) -> list[Markup]:
     rows += [(_name(name), write(terms)) for name, terms in model.found.items()]
     named = [each for each in model.record.constants if each.source == "known"] if model.record else []
     rows += [(_name(each.name), write(sympy.Float(each.value))) for each in named]
-    if mechanics:
+    if isinstance(mechanics, Mechanics):
         rows.append((_tag("mtext", "M(q) q̈ + C(q, q̇) + ∂V/∂q"), _tag("mi", "Q")))
         for row, masses in enumerate(mechanics.mass):
             entries = [(column, entry) for column, entry in enumerate(masses) if column >= row and entry != 0]
@@ -96,6 +97,7 @@ def equations(model: Model) -> list[Markup]:
                 (_tag("msub", _tag("mi", "M"), _tag("mn", f"{row + 1}{j + 1}")), write(entry)) for j, entry in entries
             ]
         rows.append((_tag("mi", "V"), write(mechanics.potential)))
+    if mechanics:
         rows += [
             (_tag("msub", _tag("mi", "Q"), _name(q)), write(force))
             for (q, _), force in zip(mechanics.joints, mechanics.forces)

@@ -12,6 +12,8 @@ from eqlctl.data.trial import Trial
 from eqlctl.errors import EqlctlError
 from eqlctl.experiments.control import Outcome
 from eqlctl.files import PathLike, write_bytes
+from eqlctl.model.chain import Chain
+from eqlctl.model.display import chain_heading, link_table
 from eqlctl.model.model import Model
 from eqlctl.model.record import VERDICTS
 from eqlctl.model.score import Score
@@ -44,6 +46,7 @@ def write_report(
         record=record,
         verdict=record and VERDICTS[record.verdict],
         equations=mathml.equations(model),
+        chain=(chain_heading(chain), link_table(chain)) if isinstance(chain := model.mechanics, Chain) else None,
         score=shown,
         is_held_out=score is None,
         outcome=outcome,

@@ -38,7 +38,7 @@ def test_format_1_is_migrated_whole(name, tmp_path):
     model.save(tmp_path / "model.json")
     new = json.loads((tmp_path / "model.json").read_text())
     assert new["format"] == 2 and all(new[key] == old[key] for key in ("dt", "stepping", "delay"))
-    assert new["signals"] == old["signals"] | {"hidden": [], "disturbances": [], "zero_action": []}
+    assert new["signals"] == old["signals"] | {"hidden": [], "disturbances": [], "zero_action": [], "rotations": []}
     assert all(new["record"][key] == value for key, value in old["record"].items() if key != "constants")
     assert str(eqlctl.load(tmp_path / "model.json")) == str(model)
 

@@ -2,11 +2,19 @@
 
 import inspect
 
+from eqlctl.model.chain import Chain
 from eqlctl.model.model import Model
 from eqlctl.model.operators import FUNCTIONS, TINY
-from eqlctl.model.stepping import RULES, within
+from eqlctl.model.stepping import RULES, unit, within
 
 _SIGNS = {"Add": " + ", "Mul": " * ", "Pow": " ** ", "Sub": " - ", "Div": " / "}
+_STEPS = """STEPS = []  # (symbol, expression), each in those before it
+
+
+def _step(expression):
+    STEPS.append((sympy.Dummy(f"t{len(STEPS)}"), expression))
+    return STEPS[-1][0]
+"""
 _TEMPLATES = {
     "numpy": '''
 def derivative(x, u=()):
@@ -22,7 +30,7 @@ def step(x, u=()):
     for _ in range(SUBSTEPS):
         rate = within(lambda state: derivative(state, u), x, DT / SUBSTEPS, *numpy.array(BOUNDS), numpy.clip)
         x = {rule}(rate, x, DT / SUBSTEPS, numpy.array(IS_POSITION))
-    return x
+    return {result}
 ''',
     "torch": '''
 class Dynamics(torch.nn.Module):
@@ -36,7 +44,7 @@ class Dynamics(torch.nn.Module):
         for _ in range(SUBSTEPS):
             rate = within(lambda state: self(state, u), x, DT / SUBSTEPS, *x.new_tensor(BOUNDS), torch.clip)
             x = {rule}(rate, x, DT / SUBSTEPS, x.new_tensor(IS_POSITION))
-        return x
+        return {result}
 ''',
     "sympy": """
 EQUATIONS = dict(zip(STATES, _rates([sympy.Symbol(name) for name in STATES + INPUTS], sympy.Number)))
@@ -45,7 +53,12 @@ EQUATIONS = dict(zip(STATES, _rates([sympy.Symbol(name) for name in STATES + INP
 
 
 def python_source(model: Model, library: str) -> str:
-    """A module that needs only `library`: "numpy", "torch" or "sympy"."""
+    """A module that needs only `library`: "numpy", "torch" or "sympy".
+
+    SymPy could not hold a rigid chain multiplied out. Its `EQUATIONS` are then in the symbols that `STEPS` defines, as
+    `sympy.cse` would give them.
+    """
+    is_stepwise = library == "sympy" and isinstance(model.mechanics, Chain)
     values = [f"v[{index}]" for index in range(len(model.signals.variables))]
     lines: list[str] = []
     for name, operands in model.program.steps:
@@ -63,8 +76,9 @@ def python_source(model: Model, library: str) -> str:
             for argument in arguments[2:]:
                 text = f"{function}({text}, {argument})"
         values.append(f"t{len(lines)}")
-        lines.append(f"    {values[-1]} = {text}\n")
+        lines.append(f"    {values[-1]} = {f'_step({text})' if is_stepwise else text}\n")
     rule, is_numeric = RULES[model.stepping.rule], library != "sympy"
+    is_turned, as_array = is_numeric and bool(model.rotations), "numpy.array" if library == "numpy" else "x.new_tensor"
     parts = [
         '"""Equations of motion, exported by eqlctl."""\n\n',
         "from math import inf\n",
@@ -73,10 +87,12 @@ def python_source(model: Model, library: str) -> str:
         f"DT = {model.dt!r}\nDELAY = {model.delay!r}\nHIDDEN = {model.hidden!r}\n",
         f"BOUNDS = {model.bound_rows.tolist()}  # the lowest states, and the highest\n",
         f"SUBSTEPS = {model.stepping.substeps}\nIS_POSITION = {model.is_position.tolist()}\n" * is_numeric,
+        _STEPS * is_stepwise,
         "\n\ndef _rates(v, number=float):\n",
         *lines,
         f"    return [{', '.join(values[index] for index in model.program.outputs)}]\n\n",
         f"\n{inspect.getsource(rule)}\n\n{inspect.getsource(within)}\n" * is_numeric,
-        _TEMPLATES[library].format(rule=rule.__name__),
+        f"\n{inspect.getsource(unit)}\n\nPARTNERS = {model.partners.tolist()}\n\n" * is_turned,
+        _TEMPLATES[library].format(rule=rule.__name__, result=f"unit(x, {as_array}(PARTNERS))" if is_turned else "x"),
     ]
     return "".join(parts)
