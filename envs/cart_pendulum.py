@@ -76,6 +76,7 @@ class CartPendulum(Plant):
         self.view = View(2 * rail + 0.6, 2.2 * pole_length + 2 * rail * abs(np.sin(tilt)))
 
     def true_equations(self) -> dict[str, "sympy.Expr"]:
+        """The rate of each state away from any end stop. For tests and benchmarks: no learner reads it."""
         import sympy
 
         x, theta, x_dot, theta_dot, force = map(sympy.Symbol, self.state_names + self.input_names)

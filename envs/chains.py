@@ -93,6 +93,7 @@ class Chain(Plant):
         self.view = View(2 * cart.rail + 0.6 if cart else 2.2 * reach, 2.15 * reach)
 
     def true_equations(self) -> dict[str, "sympy.Expr"]:
+        """The rate of each state away from any end stop. For tests and benchmarks: no learner reads it."""
         import sympy
 
         from eqlctl.model.mechanics import Mechanics

@@ -55,6 +55,7 @@ class Furuta(Plant):
         self.view = View(2.2 * (arm_length + pole_length), 2.1 * pole_length + arm_length, elevation=0.35)
 
     def true_equations(self) -> dict[str, "sympy.Expr"]:
+        """The rate of each state away from any end stop. For tests and benchmarks: no learner reads it."""
         import sympy
 
         from eqlctl.model.mechanics import Mechanics

@@ -1,11 +1,10 @@
 """What every MuJoCo plant shares."""
 
-from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Mapping, Sequence
 from importlib.resources import files
 from string import Template
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import gymnasium as gym
 import mujoco
@@ -13,20 +12,18 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from eqlctl.arrays import Array, wrap
+from eqlctl.data.rotations import is_rotation, normalised
 from eqlctl.data.signals import rate_names
 from eqlctl.data.wrappers import require_stable
 from eqlctl.envs.drawing import View, draw
 from eqlctl.errors import EqlctlError, listing, require_known, require_positive
-
-if TYPE_CHECKING:
-    import sympy
 
 # Sensor noise of 100%, as (position, rate) deviations.
 SLIDE_NOISE, HINGE_NOISE = (1.0, 2.0), (1.0, 3.0)
 USABLE_TRAVEL = 11 / 12  # of the way to each end stop
 
 
-class Plant(gym.Env[Array, Array], ABC):
+class Plant(gym.Env[Array, Array]):
     """A jointed machine whose observation is its joint positions, then their rates unless `order` is 2.
 
     Args:
@@ -40,6 +37,7 @@ class Plant(gym.Env[Array, Array], ABC):
     observes: tuple[str, ...]
     order = 1
     angles: tuple[str, ...]
+    rotations: tuple[tuple[str, ...], ...] = ()
     input_names: tuple[str, ...]
     rest: tuple[float, ...]
     run_seconds = 10.0  # of a swing-up and balance
@@ -50,6 +48,7 @@ class Plant(gym.Env[Array, Array], ABC):
         asset: str,
         values: Mapping[str, float | str],
         max_inputs: Sequence[float],
+        min_inputs: Sequence[float] | None = None,
         *,
         dt: float = 0.02,
         timestep: float = 0.01,
@@ -76,23 +75,20 @@ class Plant(gym.Env[Array, Array], ABC):
         self._pending: deque[Array] = deque()
         self.state_names = (*self.observes, *rate_names(self.observes, self.order))
         self._is_angle = np.isin(self.state_names, self.angles)
-        scales = [HINGE_NOISE if hinge else SLIDE_NOISE for hinge in self._is_angle[: self.model.nq]]
-        self._sensor_noise = sensor_noise * np.transpose(scales).ravel()
+        self._turned = np.array([list(map(self.observes.index, each)) for each in self.rotations], int).reshape(-1, 4)
+        self._sensor_noise = sensor_noise * self._noise_scales()
         self._start_noise = start_noise
         joints = self.observes[: self.model.nq]
         self.target = dict.fromkeys(joints, 0.0)
         self.limits = {
             name: tuple((USABLE_TRAVEL * self.model.jnt_range[joint]).tolist())
-            for joint, name in enumerate(joints)
+            for joint, name in enumerate(joints[: self.model.njnt])
             if self.model.jnt_limited[joint]
         }
         self._max_inputs = np.array(max_inputs, dtype=np.float32)
-        self.action_space = gym.spaces.Box(-self._max_inputs, self._max_inputs)
+        self._min_inputs = -self._max_inputs if min_inputs is None else np.array(min_inputs, dtype=np.float32)
+        self.action_space = gym.spaces.Box(self._min_inputs, self._max_inputs)
         self.observation_space = gym.spaces.Box(-np.inf, np.inf, (len(self.observes),), np.float64)
-
-    @abstractmethod
-    def true_equations(self) -> dict[str, "sympy.Expr"]:
-        """The rate of each state away from the end stops. For tests and benchmarks: no learner reads it."""
 
     @property
     def state(self) -> Array:
@@ -104,14 +100,16 @@ class Plant(gym.Env[Array, Array], ABC):
         values = np.asarray(state, dtype=float)
         if values.shape != (len(self.state_names),) or not np.isfinite(values).all():
             raise EqlctlError(f"a state is one finite number for each of {listing(self.state_names)}")
-        self.data.qpos[:], self.data.qvel[:] = np.split(values, 2)
+        if not is_rotation(values[self._turned]).all():
+            raise EqlctlError(f"{listing(self.rotations[0])} must be a unit quaternion")
+        self.data.qpos[:], self.data.qvel[:] = np.split(normalised(values, self._turned), [self.model.nq])
 
     def reset(self, *, seed: int | None = None, options: dict[str, Any] | None = None) -> tuple[Array, dict]:
         """Start near rest, or at `options["state"]`."""
         super().reset(seed=seed)
         mujoco.mj_resetData(self.model, self.data)
         self._pending = deque([np.zeros(self.model.nu)] * self._delay_steps)
-        start = self.np_random.normal(self.rest, self._start_noise)
+        start = normalised(self.np_random.normal(self.rest, self._start_noise), self._turned)
         self.state = (options or {}).get("state", start)
         return self._observe(at_stop=False)
 
@@ -119,7 +117,7 @@ class Plant(gym.Env[Array, Array], ABC):
         inputs = np.ravel(np.asarray(action, dtype=float))
         if inputs.shape != self._max_inputs.shape or not np.isfinite(inputs).all():
             raise EqlctlError(f"an action is one finite number for each of {listing(self.input_names)}")
-        inputs = np.clip(inputs, -self._max_inputs, self._max_inputs)
+        inputs = np.clip(inputs, self._min_inputs, self._max_inputs)
         at_stop = False
         for _ in range(self._substeps):
             self._pending.append(inputs)
@@ -128,8 +126,7 @@ class Plant(gym.Env[Array, Array], ABC):
             require_stable(self.data)
             at_stop |= self.data.nl > 0
         observation, info = self._observe(at_stop)
-        misses = [info["state"][self.observes.index(name)] - self.target[name] for name in self.angles]
-        return observation, float(np.mean(np.cos(misses))), False, False, info
+        return observation, self._reward(info["state"]), False, False, info
 
     def render(self) -> Any:
         return self.picture(self.state) if self.render_mode else None
@@ -141,13 +138,22 @@ class Plant(gym.Env[Array, Array], ABC):
         mujoco.mj_kinematics(self.model, posed)
         return draw(self.model, posed, self.view)
 
+    def _reward(self, state: Array) -> float:
+        misses = [state[self.observes.index(name)] - self.target[name] for name in self.angles]
+        return float(np.mean(np.cos(misses or 0)))
+
+    def _noise_scales(self) -> Array:
+        return np.transpose(
+            [HINGE_NOISE if hinge else SLIDE_NOISE for hinge in self._is_angle[: self.model.nq]]
+        ).ravel()
+
     def _integrate(self) -> None:
         mujoco.mj_step(self.model, self.data)
 
     def _observe(self, at_stop: bool) -> tuple[Array, dict]:
         state = self.state
         seen = slice(len(self.observes))
-        sensed = self._sensed(self.np_random.normal(state, self._sensor_noise)[seen])
+        sensed = self._sensed(normalised(self.np_random.normal(state, self._sensor_noise), self._turned)[seen])
         return np.where(self._is_angle[seen], wrap(sensed), sensed), {"state": state, "at_stop": bool(at_stop)}
 
     def _sensed(self, readings: Array) -> Array:
