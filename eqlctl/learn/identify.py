@@ -14,10 +14,11 @@ from eqlctl.learn.prepare.dataset import prepare
 from eqlctl.learn.propose.eql.proposer import Network
 from eqlctl.learn.propose.methods import proposer_for
 from eqlctl.learn.propose.protocol import Proposer
+from eqlctl.learn.search.choice import select
 from eqlctl.learn.search.given import fit_given
 from eqlctl.learn.search.known import select_known
 from eqlctl.learn.search.network import select_network
-from eqlctl.learn.search.selection import Selection, select
+from eqlctl.learn.search.selection import Selection
 from eqlctl.learn.search.unmeasured import extended
 from eqlctl.model.model import Model
 

@@ -10,7 +10,8 @@ import sympy
 
 from eqlctl.arrays import Array
 from eqlctl.data.signals import MAX_VARIABLES
-from eqlctl.learn.expression.terms import Monomial, Slot, Sums
+from eqlctl.learn.expression.physical import Belief
+from eqlctl.learn.expression.terms import Monomial, Slot, Sums, Term
 from eqlctl.learn.expression.values import Values
 from eqlctl.model.form import SIDES
 from eqlctl.model.mechanics import MAX_JOINTS, eliminate
@@ -35,12 +36,21 @@ class Form(ABC):
 
     has_given_terms = False  # no search may change them, and some may be redundant
 
+    @property
+    def operations(self) -> int:
+        """What an evaluation takes, besides the terms."""
+        return 0
+
     @abstractmethod
     def outputs(self, values: Values) -> list[Any]: ...
 
     def bounds(self, sums: Sums) -> dict[tuple[int, int], Slot]:
         """(state, side) → the slot whose constant it stops at; side 0 is below."""
         return {(slot.key, SIDES.index(slot.role)): slot for slot in sums if slot.role in SIDES}
+
+    def belief(self, sums: Sums, terms: Sequence[Term]) -> Belief | None:
+        """About the first of the terms, if the data alone cannot settle them."""
+        return None
 
     def is_open(self, slot: Slot) -> bool:
         """Whether a search may add terms to this outer slot."""

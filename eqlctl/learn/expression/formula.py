@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import Any
 
 from eqlctl.learn.expression.forms import QUOTIENT, Form
+from eqlctl.learn.expression.physical import Belief
 from eqlctl.learn.expression.terms import (
     Factor,
     Monomial,
@@ -73,6 +74,10 @@ class Formula:
     @cached_property
     def bounds(self) -> dict[tuple[int, int], Slot]:
         return self.form.bounds(self.sums)
+
+    @cached_property
+    def belief(self) -> Belief | None:
+        return self.form.belief(self.sums, self.terms)
 
     @property
     def library_factors(self) -> list[Factor]:

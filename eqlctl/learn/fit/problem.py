@@ -103,6 +103,7 @@ class Fit:
         self.is_at_floor = bool((self.scales < 2 * problem.floors).all())
         tails = (nu + 1) * np.log1p(squares / (nu * variance)).mean()
         self.loss = float((np.log(variance) + floor / variance).mean() + tails)
+        self.loss += self.formula.belief.cost() / problem.evidence if self.formula.belief else 0
 
     @cached_property
     def linear(self) -> Linear:
@@ -127,6 +128,8 @@ class Fit:
     def covariance(self) -> Array:
         """Of the constants, in the order of `formula.terms`. One that the data cannot see gets a vast variance."""
         gram = self.normal_equations()[0]
+        if belief := self.formula.belief:
+            gram[: len(belief.free), : len(belief.free)] += self.inflation * belief.expansion()[1]
         norms = np.sqrt(np.diag(gram)) + 1e-100
         values, vectors = np.linalg.eigh(np.nan_to_num(gram / norms / norms[:, None]))
         root = vectors / np.sqrt(values.clip(1e-14)) / norms[:, None]
@@ -169,10 +172,16 @@ def measure(problem: Problem, attempt: Attempt | None) -> Fit | None:
 def fit_constants(problem: Problem, formula: Formula, near: Fit | None = None, steps: int = STEPS) -> Fit | None:
     fit = measure(problem, problem.attempt(formula, near.attempt if near else None))
     solver = LevenbergMarquardt(least=GIVEN_DAMPING) if formula.form.has_given_terms else LevenbergMarquardt()
+    solver = LevenbergMarquardt(solve=_believing_step) if formula.belief else solver
     tolerance, budget, taken = NEGLIGIBLE_GAIN / problem.evidence, problem.budget, count()
     return fit and solver.minimise(
         fit, steps, tolerance, lambda _: budget.allows() if next(taken) >= LEAST_STEPS else not budget.is_out_of_time()
     )
+
+
+def _believing_step(fit: Fit, gram: Array, gradient: Array, norms: Array) -> Array:
+    """The data enters to first order and the belief whole, so that no step leaves what that allows."""
+    return fit.formula.belief.step(gram * np.outer(norms, norms) / fit.inflation, gradient * norms / fit.inflation)
 
 
 def refitted(fit: Fit, steps: int = STEPS, **changes: Any) -> Fit | None:

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from eqlctl.arrays import Array
-from eqlctl.learn.budget import Budget
+from eqlctl.learn.budget import CALL, Budget
 from eqlctl.learn.expression import Columns, Formula, Monomial, Slot
 from eqlctl.learn.expression.prior import Prior
 from eqlctl.learn.expression.values import NUDGE
@@ -109,7 +109,7 @@ class ShootingProblem:
         )
 
     def simulate(self, formula: Formula, starts: Array) -> "ShootingAttempt | None":
-        operations = 6 * starts.shape[1] + 4 * len(formula.terms)
+        operations = 6 * starts.shape[1] + 4 * len(formula.terms) + formula.form.operations
         self.budget.spend(12 * operations * self.segments.seconds.size, 20 * operations)
         if not self.prior.admits(formula):
             return None
@@ -188,6 +188,7 @@ class ShootingAttempt:
         scale = np.zeros_like(self.miss)
         scale[problem.counted], scale[self.lost] = weights.T, 0
         work = length * count * size * (size + 10)
+        problem.budget.spend(2 * self.formula.form.operations * size * (length * count + CALL))
         problem.budget.spend(
             work * (len(self.formula.terms) + 4 * size), 8 * length + 40 * size * len(self.formula.terms)
         )

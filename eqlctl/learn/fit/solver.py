@@ -29,12 +29,21 @@ class Iterate(Protocol):
 
 
 Point = TypeVar("Point", bound=Iterate)
+Solve = Callable[[Any, Array, Array, Array], Array]
+
+
+def _solve(point: Any, gram: Array, gradient: Array, norms: Array) -> Array:
+    """The step, from normal equations whose columns were divided by `norms`."""
+    return np.linalg.solve(gram, gradient[..., None])[..., 0] / norms
 
 
 class LevenbergMarquardt:
     """The damping is divided by `factor` after a step that gains, and multiplied by it after one that does not."""
 
-    def __init__(self, damping: Any = LEAST_DAMPING, factor: float = 30.0, least: float = LEAST_DAMPING) -> None:
+    def __init__(
+        self, damping: Any = LEAST_DAMPING, factor: float = 30.0, least: float = LEAST_DAMPING, solve: Solve = _solve
+    ) -> None:
+        self._solve = solve
         self._damping, self._factor, self._least = np.maximum(damping, least), factor, least
 
     def minimise(self, point: Point, steps: int, tolerance: float, goes_on: Callable[[Point], bool]) -> Point:
@@ -56,7 +65,7 @@ class LevenbergMarquardt:
         for retry in range(RETRIES):
             damped = gram + self._damping[..., None, None] * np.eye(norms.shape[-1])
             share = RETREAT**retry
-            trial = point.moved(share * np.linalg.solve(damped, gradient[..., None])[..., 0] / norms, share)
+            trial = point.moved(share * self._solve(point, damped, gradient, norms), share)
             holds = trial is not None and trial.loss < point.loss + tolerance
             eased, raised = self._damping / self._factor, self._damping * self._factor
             self._damping = np.where(holds, eased.clip(self._least), raised.clip(FIRST_DAMPING, 1 / LEAST_DAMPING))

@@ -38,6 +38,8 @@ def learned_model(judgement: Judgement, selection: Selection, method: str) -> Mo
         if fit.formula.form is NETWORK
         else "known"
         if term[0].role == "parameter"
+        else "rigid chain"
+        if term[0].role == "link"
         else dataset.vocabulary.source_of(fit.formula, term)
         for term in fit.formula.terms
     ]

@@ -6,15 +6,14 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from eqlctl.arrays import Array
-from eqlctl.learn.expression import Columns, Monomial, Slot, Symbols, variable
-from eqlctl.learn.expression.forms import Lagrangian
+from eqlctl.learn.expression import Columns, Monomial, Slot, Symbols, Vocabulary, variable
 from eqlctl.learn.expression.prior import term_cost
 from eqlctl.learn.expression.terms import near, products, variables_behind
 from eqlctl.learn.fit.problem import Fit
 from eqlctl.learn.judge.writing import place_of
 from eqlctl.learn.propose.library import FEW
 from eqlctl.learn.search.descent import affordable, unit_effects
-from eqlctl.learn.search.mechanisms import propose_mechanical
+from eqlctl.learn.search.mechanisms import propose_for
 from eqlctl.model.printing import show
 
 POINTS = 400
@@ -55,7 +54,7 @@ class Rivals:
         self._promised = deviations * (EXACT if fit.is_at_floor else np.maximum(ERRORS * self.errors, 1e-9))
         self.found: dict[str, float] = {}
         self.widening = 1.0
-        candidates = affordable(fit, self._candidates())
+        candidates = affordable(fit, propose_for(fit.formula, self._candidates)(fit, fit.problem.dataset.vocabulary))
         for slot in dict.fromkeys(slot for slot, _ in candidates):
             if not fit.problem.budget.is_out_of_time():
                 self.found |= self._neighbours(slot, [monomial for each, monomial in candidates if each == slot])
@@ -105,7 +104,7 @@ class Rivals:
         gaps = reach * np.maximum(np.abs(size) * (behind < ODDS), doubt)
 
         # Near an operating point, a constant and a power are two terms of a series.
-        present = [m for each, m in terms if each.key == slot.key and each.role != "argument"]
+        present = [m for each, m in terms if each.key == slot.key and each.role not in ("argument", "link")]
         shapes = Counter(map(self._variables, present + [m for m in present if len(m) > 1 and () in present]))
         is_next = np.array([len(each) == 1 and shapes[each] > 1 for each in map(self._variables, monomials)])
         remainders = np.where(is_next, error * reach, 0)
@@ -119,7 +118,7 @@ class Rivals:
         for new, old in np.argwhere(behind[:, None] + left**2 / variances - [term_cost(m) for _, m in terms] < ODDS):
             pull = left[new, old] / variances[new, old]
             change = (size[new] + pull * error[new] ** 2 * shares[new, old]) * changes[new] - pull * self._pulls[old]
-            if terms[old][0].role not in ("argument", "parameter"):
+            if terms[old][0].role not in ("argument", "parameter", "link"):
                 exchanges.append((float(self._disagreement(change)), new, old))
         for gap, new, old in sorted(exchanges)[-1:]:
             where = "" if terms[old][0] == slot else f" in the {self._place(terms[old][0])}"
@@ -130,12 +129,9 @@ class Rivals:
         found = variables_behind(self._fit.formula.sums, monomial)
         return found if found.isdisjoint(self._fit.problem.dataset.vocabulary.angles) else frozenset()
 
-    def _candidates(self) -> dict[Slot, list[Monomial]]:
+    def _candidates(self, fit: Fit, vocabulary: Vocabulary) -> dict[Slot, list[Monomial]]:
         """Short products and the neighbours of present terms, also of variables that follow from others."""
-        formula, dataset = self._fit.formula, self._fit.problem.dataset
-        vocabulary = dataset.vocabulary
-        if isinstance(formula.form, Lagrangian):
-            return propose_mechanical(self._fit, vocabulary)
+        formula, dataset = fit.formula, fit.problem.dataset
         others = [
             variable(column) for column in dataset.data.varying if column not in vocabulary.plain + vocabulary.angles
         ]

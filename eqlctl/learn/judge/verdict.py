@@ -11,7 +11,7 @@ from eqlctl.arrays import Array, wrap
 from eqlctl.learn.expression import Columns
 from eqlctl.learn.expression.terms import variables_behind
 from eqlctl.learn.fit.problem import ROUNDING, Fit, fit_constants
-from eqlctl.learn.fit.shooting import with_starts_fitted
+from eqlctl.learn.fit.shooting import ShootingProblem, with_starts_fitted
 from eqlctl.learn.fit.whiteness import gross_misses, is_explained
 from eqlctl.learn.judge.rivals import EXACT, VAGUE_CONSTANTS, Rivals
 from eqlctl.learn.judge.separation import interchangeable, separated
@@ -24,6 +24,7 @@ from eqlctl.learn.search.descent import settled
 from eqlctl.learn.search.mechanisms import in_input_units
 from eqlctl.learn.search.reading import delay_covariance, miscalibrated, other_hold
 from eqlctl.learn.search.rewrites import snapped
+from eqlctl.learn.search.squaring import squared
 from eqlctl.model.record import Verdict
 
 FINAL_STEPS, FINAL_WORK = 20_000, 5e8  # the most for the last fit, and for each of its steps
@@ -90,6 +91,7 @@ def judge(chosen: Fit, others: Sequence[Fit], hidden: int = 0, names: Sequence[s
 def periodic_angles(fit: Fit) -> list[str]:
     """The declared angles, less any that stands in the equations itself, as on a torsion spring."""
     signals, own = fit.problem.dataset.data.signals, [f for f in fit.formula.library_factors if f.kind == "angle"]
+    own += [f for slot, monomial in fit.formula.terms if slot.role == "force" for f in monomial if not f.is_of_unit]
     wound = [signals.variables[column] for column in variables_behind(fit.formula.sums, tuple(own))]
     return [name for name in signals.angles if name not in wound]
 
@@ -163,7 +165,7 @@ def _is_curved(fit: Fit, column: int, low: float, high: float) -> bool:
 def _on_all_data(chosen: Fit) -> Fit:
     dataset, formula = chosen.problem.dataset, chosen.formula
     work, least = (
-        chosen.linear.work * (len(formula.terms) + 4 * dataset.data.states.shape[1]),
+        chosen.linear.work * (len(formula.terms) + 4 * dataset.data.states.shape[1] + formula.form.operations),
         chosen.problem.most_steps,
     )
     most = int(np.clip(least * FINAL_WORK / work, least, FINAL_STEPS))
@@ -174,7 +176,7 @@ def _on_all_data(chosen: Fit) -> Fit:
         final = refined(
             weighed(final), None if formula.form.has_given_terms and not is_written(formula) else lambda *_: {}
         )
-    return snapped(final, dataset.vocabulary) if final else chosen
+    return squared(snapped(final, dataset.vocabulary)) if final else chosen
 
 
 def _on_held_out(chosen: Fit) -> Fit | None:
@@ -207,7 +209,8 @@ def _covered(values: Array, is_angle: bool) -> tuple[float, float]:
 def _is_poor(chosen: Fit) -> bool:
     """Whether held-out steps are, on average, predicted little better than by coasting or by a constant."""
     dataset = chosen.problem.dataset
-    problem = replace(chosen.problem, mask=dataset.held_out, horizon=dataset.horizon, free_starts=False, bridges=False)
+    problem = ShootingProblem(dataset, dataset.held_out, dataset.horizon, chosen.problem.budget, free_starts=False)
+    problem = replace(problem, most_steps=max(problem.most_steps, chosen.problem.most_steps))
     blank = dataset.vocabulary.blank.with_outputs(dataset.learned)
     attempts = (
         problem.attempt(chosen.formula),

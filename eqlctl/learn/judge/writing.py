@@ -6,11 +6,15 @@ import numpy as np
 import sympy
 
 from eqlctl.learn.expression import Formula, Slot, Symbols
+from eqlctl.learn.expression.chain import RigidChain, link_term
 from eqlctl.learn.expression.forms import POTENTIAL, Given, Lagrangian, mass
+from eqlctl.learn.expression.physical import FIELDS, GAIN
 from eqlctl.learn.expression.terms import is_shape
 from eqlctl.learn.fit.problem import Fit
 from eqlctl.learn.fit.rows import RowProblem
+from eqlctl.model.chain import Chain
 from eqlctl.model.form import SIDES, Form
+from eqlctl.model.links import Link
 from eqlctl.model.mechanics import MAX_JOINTS, Mechanics
 from eqlctl.model.printing import show
 from eqlctl.model.record import Candidate, Constant
@@ -21,15 +25,12 @@ def form_of(fit: Fit) -> tuple[Form, list[str]]:
     dataset, formula = fit.problem.dataset, fit.formula
     signals = dataset.data.signals
     unnamed = ["#" * max(map(len, signals.variables)) + str(index) for index in range(len(formula.terms))]
-    symbols = Symbols(formula.with_constants(map(sympy.Symbol, unnamed)), signals.variables)
-    if isinstance(formula.form, Lagrangian):
-        joints, rows = formula.form.joints, range(len(formula.form.joints))
-        mechanics = Mechanics(
-            tuple((signals.states[position], signals.states[rate]) for position, rate in joints),
-            tuple(tuple(symbols.total(mass(row, column)) for column in rows) for row in rows),
-            symbols.total(POTENTIAL),
-            tuple(symbols.total(Slot("force", rate)) for _, rate in joints),
-        )
+    slots = {key: slot for key, (slot, _) in zip(unnamed, formula.terms)}
+    given = {key: name_of(slot, formula) for key, slot in slots.items() if slot.role == "parameter"}
+    links = {key: _link_name(slot, formula, signals.variables) for key, slot in slots.items() if slot.role == "link"}
+    symbols = Symbols(formula.with_constants(sympy.Symbol(links.get(key, key)) for key in unnamed), signals.variables)
+    if isinstance(formula.form, Lagrangian | RigidChain):
+        mechanics = _mechanics(symbols, signals.states)
         still = [name for name in signals.states if not any(name in joint for joint in mechanics.joints)]
         own = {signals.states[slot.key]: symbols.total(slot) for slot in formula.sums if slot.role == "numerator"}
         form = Form.of(dict.fromkeys(still, sympy.S.Zero) | own, mechanics)
@@ -37,13 +38,26 @@ def form_of(fit: Fit) -> tuple[Form, list[str]]:
         form = _written_form(symbols, dataset.motion.known, signals.states)
     else:
         form = Form.of(dict(zip(signals.states, dataset.motion.rates(formula, symbols, len(signals.states)))))
-    given = {key: name_of(slot, formula) for key, (slot, _) in zip(unnamed, formula.terms) if slot.role == "parameter"}
     form, replaced = form.parametrised([*signals.variables, *given.values(), *form.parts], unnamed)
-    names = given | {symbol: name for name, symbol in replaced.items()}
+    names = given | links | {symbol: name for name, symbol in replaced.items()}
     for (state, side), slot in (each for each in formula.bounds.items() if (each[1], ()) in formula.terms):
         key = unnamed[formula.terms.index((slot, ()))]
         form, names[key] = form.bounded(signals.states[state], side, [*signals.variables, *names.values()])
     return form, [names[symbol] for symbol in unnamed]
+
+
+def _mechanics(symbols: Symbols, states: Sequence[str]) -> Mechanics | Chain:
+    form, sums = symbols.formula.form, symbols.formula.sums
+    assert isinstance(form, Lagrangian | RigidChain)
+    joints, rows = tuple((states[position], states[rate]) for position, rate in form.joints), range(len(form.joints))
+    forces = [symbols.total(Slot("force", rate)) for _, rate in form.joints]
+    if isinstance(form, Lagrangian):
+        masses = tuple(tuple(symbols.total(mass(row, column)) for column in rows) for row in rows)
+        return Mechanics(joints, masses, symbols.total(POTENTIAL), tuple(forces))
+    *numbers, gravity = (symbols.total(link_term(place)[0]) for place in range(len(form.vector(sums))))
+    table = np.reshape(numbers, (len(joints), -1))
+    links = tuple(Link(*row[:GAIN]) for row in table)
+    return Chain(joints, form.slides, links, gravity, tuple(table[:, GAIN] * forces))
 
 
 def is_written(formula: Formula) -> bool:
@@ -105,9 +119,23 @@ def place_of(slot: Slot, symbols: Symbols, outputs: Sequence[str]) -> str:
         return "parameter" if slot.role == "parameter" else f"sum {name_of(slot, symbols.formula)}"
     if slot.role in SIDES:
         return f"{slot.role} {outputs[slot.key][:-1]}"
+    if slot.role == "link":
+        return "chain" if _field_of(slot, symbols.formula) == "gravity" else f"link {slot.key // len(FIELDS) + 1}"
     if slot.role == "mass":
         return f"mass[{slot.key // MAX_JOINTS}, {slot.key % MAX_JOINTS}]"
     return "potential" if slot == POTENTIAL else f"{slot.role} of {outputs[slot.key]}"
+
+
+def _link_name(slot: Slot, formula: Formula, taken: Sequence[str]) -> str:
+    field = _field_of(slot, formula)
+    name = field if field == "gravity" else f"link{slot.key // len(FIELDS) + 1}__{field}"
+    while name in taken:
+        name += "_"
+    return name
+
+
+def _field_of(slot: Slot, formula: Formula) -> str:
+    return FIELDS[slot.key % len(FIELDS)] if link_term(slot.key + 1)[0] in formula.sums else "gravity"
 
 
 def constants_of(fit: Fit, names: Sequence[str], outputs: Sequence[str]) -> list[Constant]:
@@ -117,6 +145,8 @@ def constants_of(fit: Fit, names: Sequence[str], outputs: Sequence[str]) -> list
             place=place_of(slot, symbols, outputs),
             term=name_of(slot, fit.formula)
             if slot.role == "parameter"
+            else _field_of(slot, fit.formula)
+            if slot.role == "link"
             else "its shape"
             if is_shape(monomial)
             else show(symbols.monomial(monomial)),

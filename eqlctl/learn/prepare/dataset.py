@@ -21,6 +21,7 @@ from eqlctl.learn.prepare.scales import is_resolved, sensor_noise, thinned, time
 from eqlctl.learn.prepare.screening import Clip, screened
 from eqlctl.learn.prepare.stops import find_stops
 from eqlctl.learn.prepare.transitions import Transitions
+from eqlctl.learn.prepare.turns import find_turns
 from eqlctl.model.stepping import Stepping
 
 MIN_STEPS, MAX_STEPS = 40, 100_000
@@ -67,7 +68,8 @@ class Dataset:
     @property
     def learned(self) -> list[int]:
         """The states whose rates are not known. If all are, one is still fitted, so that there is a fit to judge."""
-        return [state for state in self.data.moving if state not in dict(self.motion.known)] or self.data.moving[-1:]
+        known = [*dict(self.motion.known), *self.data.signals.rotation_columns.ravel()]
+        return [state for state in self.data.moving if state not in known] or self.data.moving[-1:]
 
     @property
     def has_inputs(self) -> bool:
@@ -177,9 +179,11 @@ def prepare(trials: list[Trial], delay: float | None = None) -> Dataset:
             data, noise = coarse, less
             notes.append(f"Averaged the samples in groups of {data.stride}, which still resolves the motion.")
 
-    pairs = find_pairs(data, int(np.clip(scale / data.dt, 1, min(data.usual_length, HORIZON_STEPS[1]))))
+    width = int(np.clip(scale / data.dt, 1, min(data.usual_length, HORIZON_STEPS[1])))
+    pairs, turns = find_pairs(data, width), find_turns(data, width) if data.signals.rotations else ()
     redundant = [each.column for each in following if each.is_wholly and each.column > max(each.leaders, default=0)]
-    vocabulary, motion = vocabulary_of(data, [pair.rate for pair in pairs], redundant), motion_of(data, pairs)
+    rates = [*(pair.rate for pair in pairs), *(column for turn in turns for column in turn.spin)]
+    vocabulary, motion = vocabulary_of(data, rates, redundant), motion_of(data, pairs, turns)
     # Along a trajectory, a unit within a unit is nearly always a stand-in for something else.
     vocabulary.nests, vocabulary.inputs = False, set(range(data.states.shape[1], vocabulary.width))
     vocabulary.wrapped = {a for a in vocabulary.angles for t in trials if np.abs(np.diff(t.states[:, a])).max() > np.pi}

@@ -10,6 +10,7 @@ from eqlctl.learn.expression import Formula, Values
 from eqlctl.learn.prepare.plain import MOST_ROWS, generic_library, remainder, vocabulary_of
 from eqlctl.learn.prepare.scales import WINDOW_OVERLAP, thinned, windows
 from eqlctl.learn.prepare.transitions import Transitions
+from eqlctl.learn.prepare.turns import Turn
 from eqlctl.model.stepping import Stepping
 
 CALIBRATION = 0.05  # by which two sensors of one motion may differ
@@ -48,11 +49,13 @@ class Motion:
     Attributes:
         known: (position, rate) columns. A position that a formula has no output for moves at its rate.
         positions: the columns that the semi-implicit rule moves last.
+        turns: how each rotation follows its angular velocity.
     """
 
     stepping: Stepping
     known: tuple[tuple[int, int], ...]
     positions: tuple[int, ...]
+    turns: tuple[Turn, ...] = ()
 
     @property
     def collocation(self) -> float:
@@ -66,6 +69,7 @@ class Motion:
 
     def rates(self, formula: Formula, values: Values, count: int) -> list[Any]:
         rates = {position: values.variables[rate] for position, rate in self.known}
+        rates |= {column: rate for turn in self.turns for column, rate in turn.rates(values.variables).items()}
         rates |= zip(formula.outputs, formula.form.outputs(values))
         return [rates.get(state, 0 * values.variables[state]) for state in range(count)]
 
@@ -85,6 +89,7 @@ def find_pairs(data: Transitions, width: int) -> list[Pair]:
         for position in data.moving
         for rate in data.moving
         if position != rate and likeness[position, rate] > ALIKE and not data.signals.is_angle[rate]
+        if not data.signals.is_rotation[[position, rate]].any()
     ]
     likely = [
         pair
@@ -104,7 +109,7 @@ def find_pairs(data: Transitions, width: int) -> list[Pair]:
     return sorted(pairs)
 
 
-def motion_of(data: Transitions, pairs: list[Pair]) -> Motion:
+def motion_of(data: Transitions, pairs: list[Pair], turns: tuple[Turn, ...]) -> Motion:
     """A map of n substeps shows a lead of about ±1/(2n) in every pair. Anything else is taken as continuous."""
     stepping = FLOW
     clearest = min(pairs, key=lambda pair: pair.lead_error, default=None)
@@ -117,7 +122,8 @@ def motion_of(data: Transitions, pairs: list[Pair]) -> Motion:
         elif clearest.mismatch < EXACT_MISMATCH / 2 and all(pair.lead * half > 0 for pair in pairs):
             stepping = single.replace(substeps=max(2, substeps))
     known = tuple((pair.position, pair.rate) for pair in pairs if pair.has_unit_gain)
-    return Motion(stepping, known, tuple(pair.position for pair in pairs))
+    positions = (*(pair.position for pair in pairs), *(column for turn in turns for column in turn.quaternion))
+    return Motion(stepping, known, positions, turns)
 
 
 def _relate(position: int, rate: int, quotient: Array, middle: Array, change: Array) -> Pair:

@@ -38,11 +38,7 @@ def approximation(
     dataset = denoised[0].problem.dataset if denoised else dataset
     if dataset.motion.may_be_flow and not dataset.data.signals.observes:
         dataset = dataset.stepped(Stepping())  # a log that no map explains
-    steps, (least, most) = dataset.training.sum(), HORIZON_STEPS
-    horizon = max(dataset.horizon / HORIZONS, steps / EVIDENCE[0], least)
-    horizon = min(horizon, HORIZONS * dataset.horizon, dataset.data.usual_length, most)
-    evidence = len(dataset.learned) * float(np.clip(steps * dataset.data.dt / (HORIZONS * dataset.scale), *EVIDENCE))
-    problem = ShootingProblem(dataset, dataset.training, int(horizon), budget, False, evidence, precision=PRECISION)
+    problem = _prediction_problem(dataset, budget)
     fits: list[Fit] = []
     for done, (formula, propose) in enumerate(starts):
         with budget.share(1 / (len(starts) - done)):
@@ -64,6 +60,23 @@ def approximation(
         tested = measure(problem, replace(problem, dataset=fit.problem.dataset).attempt(fit.formula))
         if tested and tested.loss < best.loss + TIE:
             return fit
-    is_brief = evidence <= EVIDENCE[0] * len(dataset.learned)
+    is_brief = problem.most_evidence <= EVIDENCE[0] * len(dataset.learned)
     fit = fit_constants(best.problem, sure) if sure and is_short(sure) and is_brief else None
     return fit if fit and fit.loss < best.loss else best
+
+
+def prediction_loss(fit: Fit) -> float:
+    """That of its formula as it stands, on its own reading of the data. Any two forms can be compared by it."""
+    dataset = replace(fit.problem.dataset, missed=np.zeros_like(fit.problem.dataset.missed))
+    problem = _prediction_problem(dataset, fit.problem.budget)
+    tested = measure(problem, problem.attempt(fit.formula))
+    belief = fit.formula.belief.cost() / problem.evidence if fit.formula.belief else 0.0
+    return tested.loss - belief if tested else np.inf
+
+
+def _prediction_problem(dataset: Dataset, budget: Budget) -> ShootingProblem:
+    steps, (least, most) = dataset.training.sum(), HORIZON_STEPS
+    horizon = max(dataset.horizon / HORIZONS, steps / EVIDENCE[0], least)
+    horizon = min(horizon, HORIZONS * dataset.horizon, dataset.data.usual_length, most)
+    evidence = len(dataset.learned) * float(np.clip(steps * dataset.data.dt / (HORIZONS * dataset.scale), *EVIDENCE))
+    return ShootingProblem(dataset, dataset.training, int(horizon), budget, False, evidence, precision=PRECISION)

@@ -13,7 +13,7 @@ from eqlctl.learn.expression import Formula, Slot, Vocabulary, variable
 from eqlctl.learn.expression.forms import QUOTIENT
 from eqlctl.learn.expression.prior import MOST_CONSTANTS, TERM_COST, is_short
 from eqlctl.learn.fit.problem import Fit, fit_constants, refitted
-from eqlctl.learn.fit.shooting import ShootingProblem
+from eqlctl.learn.fit.shooting import SEARCH_STEPS, ShootingProblem
 from eqlctl.learn.fit.whiteness import is_explained, is_nearly_white
 from eqlctl.learn.prepare.dataset import Dataset
 from eqlctl.learn.prepare.kinematics import FLOW
@@ -29,13 +29,14 @@ EXPANSIONS = 12
 TERMS_PER_RATE = 30
 
 
-def denoised(dataset: Dataset, formula: Formula, budget: Budget) -> Fit | None:
+def denoised(dataset: Dataset, formula: Formula, budget: Budget, most_steps: int = SEARCH_STEPS) -> Fit | None:
     """The constants of maximum likelihood under sensor noise, and the best reading of the data for them."""
     blunted = {
         term for term in formula.fixed if term[0].role == "argument" and term[0].key in dataset.vocabulary.sharpest
     }
     formula = replace(formula, fixed=formula.fixed - blunted)
-    fit = settled(ShootingProblem(dataset, dataset.training, dataset.horizon, budget), formula, dataset.vocabulary)
+    problem = ShootingProblem(dataset, dataset.training, dataset.horizon, budget, most_steps=most_steps)
+    fit = settled(problem, formula, dataset.vocabulary)
     return fit and weighed(best_reading(weighed(fit)))
 
 

@@ -6,7 +6,7 @@ that linear problem, and those few are refitted in full.
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -16,6 +16,7 @@ from eqlctl.learn.expression.forms import mass
 from eqlctl.learn.expression.prior import term_cost, unit_cost
 from eqlctl.learn.expression.terms import is_shape, units_behind, units_in
 from eqlctl.learn.fit.problem import Fit, Problem, fit_constants
+from eqlctl.learn.fit.solver import LEAST_DAMPING
 from eqlctl.learn.propose.protocol import Terms
 from eqlctl.learn.search.front import pareto
 from eqlctl.learn.search.rewrites import flattened, rewrites, tidied
@@ -117,11 +118,17 @@ def search(
 def _neighbours(fit: Fit, proposals: Terms, effort: Effort) -> Iterator[list[Formula]]:
     """For each promising set of terms, guesses at its constants, the boldest first."""
     formula, linear, evidence = fit.formula, fit.linear, fit.problem.evidence
-    old, rows = formula.terms, len(linear.residual)
+    believed = len(formula.belief.free) if formula.belief else 0
+    old, constants, rows = formula.terms[believed:], formula.constants[believed:], len(linear.residual)
     new = affordable(fit, proposals)
+    candidates, new_lengths = unit_effects(fit, new)
+    if believed:
+        apart = _apart_from_believed(fit)
+        linear = replace(linear, residual=apart(linear.residual), jacobian=apart(linear.jacobian[believed:]))
+        left = np.linalg.norm(candidates := apart(candidates), axis=1) + 1e-150
+        candidates, new_lengths = candidates / left[:, None], new_lengths * left
     lengths = np.linalg.norm(linear.jacobian, axis=1) + 1e-150
     jacobian = linear.jacobian / lengths[:, None]
-    candidates, new_lengths = unit_effects(fit, new)
     new_costs = _costs_to_add(formula, new) + [fit.problem.prior.extra(term) for term in new]
     picked = shortlist(jacobian, linear.residual, candidates, new_costs, evidence)
     terms = old + [new[index] for index in picked]
@@ -131,9 +138,12 @@ def _neighbours(fit: Fit, proposals: Terms, effort: Effort) -> Iterator[list[For
     lengths = np.concatenate([lengths, new_lengths[picked]])
     subsets = Subsets(
         np.vstack([jacobian, candidates[picked]]),
-        linear.residual + linear.jacobian.T @ formula.constants,
+        linear.residual + linear.jacobian.T @ constants,
         np.concatenate(
-            [_savings_on_dropping(formula) + [fit.problem.prior.extra(term) for term in old], new_costs[picked]]
+            [
+                _savings_on_dropping(formula)[believed:] + [fit.problem.prior.extra(term) for term in old],
+                new_costs[picked],
+            ]
         ),
         np.array([_is_essential(fit, term) for term in old] + [False] * len(picked)),
         evidence=evidence,
@@ -155,6 +165,17 @@ def _neighbours(fit: Fit, proposals: Terms, effort: Effort) -> Iterator[list[For
                 formula.changed({terms[i]: value / lengths[i] for i, value in solved.items()}, dropped),
                 formula.changed({terms[i]: 0.0 for i in solved if i not in present}, dropped),
             ]
+
+
+def _apart_from_believed(fit: Fit) -> Callable[[Array], Array]:
+    """Takes from rows what the believed constants could do, as far as the belief lets them. Those never go."""
+    belief = fit.formula.belief
+    jacobian = fit.linear.jacobian[: len(belief.free)]
+    gram = jacobian @ jacobian.T + fit.inflation * belief.expansion()[1]
+    norms = np.sqrt(gram.diagonal())
+    scaled = jacobian / norms[:, None]
+    duals = np.linalg.solve(gram / norms / norms[:, None] + LEAST_DAMPING * np.eye(len(gram)), scaled)
+    return lambda rows: rows - (rows @ duals.T) @ scaled
 
 
 def affordable(fit: Fit, proposals: Terms) -> list[Term]:

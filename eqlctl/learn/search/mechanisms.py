@@ -9,12 +9,15 @@ import numpy as np
 from eqlctl.arrays import Array
 from eqlctl.data.rates import MAD
 from eqlctl.learn.expression import Columns, Factor, Formula, Monomial, Slot, Vocabulary, times, variable
+from eqlctl.learn.expression.chain import RigidChain
 from eqlctl.learn.expression.forms import MECHANICAL_ROLES, POTENTIAL, Lagrangian, mass
 from eqlctl.learn.expression.prior import term_cost
 from eqlctl.learn.expression.terms import near, products, units_in
 from eqlctl.learn.fit.problem import Fit
 from eqlctl.learn.fit.rows import RowProblem
 from eqlctl.learn.propose.library import FEW, MANY
+from eqlctl.learn.search.descent import Propose
+from eqlctl.learn.search.forces import propose_forces
 from eqlctl.learn.search.linkages import planar_bases
 from eqlctl.learn.search.subsets import backward_path
 from eqlctl.model.factors import KINDS
@@ -88,6 +91,11 @@ def _eliminations(table: Array, pinned: Array, costs: Array, problem: RowProblem
     return [constants for constants, _ in steps]
 
 
+def propose_for(formula: Formula, for_quotients: Propose) -> Propose:
+    """A Lagrangian and a rigid chain have terms of their own."""
+    return {Lagrangian: propose_mechanical, RigidChain: propose_forces}.get(type(formula.form), for_quotients)
+
+
 def propose_mechanical(fit: Fit, vocabulary: Vocabulary) -> dict[Slot, list[Monomial]]:
     """The library, the neighbours of present terms, and forces that are short products or use a learned unit."""
     formula = fit.formula
@@ -153,7 +161,7 @@ def in_input_units(formula: Formula, first_input: int) -> Formula:
         term: c for term, c in zip(formula.terms, formula.constants) if len(term[1]) == 1 and term[0].role == "force"
     }
     gains = {(slot, m): c for (slot, m), c in gains.items() if m[0].kind == "variable" and m[0].key >= first_input}
-    if not gains:
+    if not (gains and isinstance(formula.form, Lagrangian)):
         return formula
     lead = min(gains, key=lambda term: (term[1], -abs(gains[term])))
     slots = [slot for slot in formula.outer_slots if slot.role in MECHANICAL_ROLES]

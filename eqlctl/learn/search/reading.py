@@ -54,7 +54,7 @@ def miscalibrated(fit: Fit) -> dict[tuple[int, int], float]:
 
 def delay_covariance(fit: Fit) -> Array | float:
     """What the error of a delay that was fitted between two whole steps adds to the covariance of the constants."""
-    if not _steps_late(fit) % 1:
+    if not (_steps_late(fit) % 1 and isinstance(fit.linear, ShootingLinear)):
         return 0.0
     change = _delay_effect(fit)
     shifts = fit.covariance @ fit.linear.jacobian @ change[0] / fit.inflation * _estimate(fit, change)[1]

@@ -19,7 +19,7 @@ from eqlctl.learn.search.approximation import approximation
 from eqlctl.learn.search.calibration import best_of, denoised, is_linear, polished, refined, released, resummed, weighed
 from eqlctl.learn.search.candidates import OUTCLASSED, Candidates
 from eqlctl.learn.search.descent import Propose
-from eqlctl.learn.search.mechanisms import propose_mechanical
+from eqlctl.learn.search.mechanisms import propose_for
 from eqlctl.learn.search.outliers import with_fewer_outliers
 from eqlctl.learn.search.output import OutputSearch
 from eqlctl.learn.search.reading import miscalibrated
@@ -44,7 +44,7 @@ class Selection(NamedTuple):
     weak: WeakForm
 
 
-def select(dataset: Dataset, proposer: Proposer, budget: Budget, seed: int) -> Selection:
+def select_terms(dataset: Dataset, proposer: Proposer, budget: Budget, seed: int) -> Selection:
     """Only equations can confirm a delay, or tell a map from a flow where no position has a rate."""
     proposer = Credited(proposer)
 
@@ -180,7 +180,7 @@ class _Rounds(NamedTuple):
         return [refined(found[0], self._propose(fit.formula)), *found[1:]] if is_better else found
 
     def _propose(self, formula: Formula) -> Propose:
-        return self.proposer.propose_terms if formula.form is QUOTIENT else propose_mechanical
+        return propose_for(formula, self.proposer.propose_terms)
 
     def _linear(self, found: Candidates, best: Formula) -> list[Formula]:
         """The linear formula, unless it is far behind."""

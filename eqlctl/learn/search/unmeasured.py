@@ -13,7 +13,6 @@ from eqlctl.arrays import Array
 from eqlctl.errors import EqlctlError
 from eqlctl.learn.budget import Budget
 from eqlctl.learn.expression import Formula, Monomial, Slot, Vocabulary
-from eqlctl.learn.expression.forms import Lagrangian
 from eqlctl.learn.expression.terms import OUTPUT_ROLES, variables_behind
 from eqlctl.learn.fit.problem import Fit, fit_constants, measure, refitted
 from eqlctl.learn.fit.shooting import ShootingProblem, with_starts_fitted
@@ -25,7 +24,7 @@ from eqlctl.learn.propose.protocol import Terms
 from eqlctl.learn.search.calibration import refined
 from eqlctl.learn.search.descent import PROGRESS
 from eqlctl.learn.search.lagging import fed_back, lagged_starts, linear_start
-from eqlctl.learn.search.mechanisms import propose_mechanical
+from eqlctl.learn.search.mechanisms import propose_for
 from eqlctl.learn.search.reading import best_reading
 from eqlctl.learn.search.reshaping import recast
 from eqlctl.learn.search.stores import bent, bounded, dwellers, spilled, stopped_at_clips, unbounded
@@ -181,7 +180,7 @@ def _score(fit: Fit) -> float:
 def _propose(fit: Fit, vocabulary: Vocabulary) -> Terms:
     """A lagging sensor's rate takes no more terms, and a power does not grow into a series."""
     formula = fit.formula
-    terms = (propose_mechanical if isinstance(formula.form, Lagrangian) else propose_products)(fit, vocabulary)
+    terms = propose_for(formula, propose_products)(fit, vocabulary)
     sensors = set(formula.outputs) - {*vocabulary.plain, *vocabulary.angles}
     powers = {factor for factor in vocabulary.factors_of(formula.units) if KINDS[factor.kind].has_exponent}
 

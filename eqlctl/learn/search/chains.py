@@ -1,0 +1,140 @@
+"""The search for a rigid chain: its geometry, then its inverse dynamics, and then a simulation."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from eqlctl.arrays import Array
+from eqlctl.learn.budget import Budget
+from eqlctl.learn.expression import Columns, Formula, Monomial, Slot, argument, variable
+from eqlctl.learn.expression.chain import RigidChain, link_term
+from eqlctl.learn.expression.physical import FIELDS, GAIN, GRAVITY
+from eqlctl.learn.fit.inverse import InverseProblem
+from eqlctl.learn.fit.problem import Fit, fit_constants, refitted
+from eqlctl.learn.fit.shooting import SEARCH_STEPS, STABLE_RATE
+from eqlctl.learn.fit.weak import WeakForm
+from eqlctl.learn.fit.whiteness import is_explained, is_nearly_white
+from eqlctl.learn.prepare.dataset import Dataset
+from eqlctl.learn.prepare.plain import ROWS_PER_COLUMN
+from eqlctl.learn.search.calibration import denoised, polished, weighed
+from eqlctl.learn.search.descent import Effort, Propose, search
+from eqlctl.learn.search.drives import Drives, commands, find_drives
+from eqlctl.learn.search.forces import propose_forces, smooth_signs
+from eqlctl.learn.search.geometry import Geometry, Samples, best_geometry, usual_links
+from eqlctl.learn.search.outliers import with_fewer_outliers, without_outliers
+from eqlctl.model.chain import MAX_LINKS
+from eqlctl.model.links import GEOMETRY
+from eqlctl.model.stepping import MAX_SUBSTEPS, Stepping
+
+SAMPLES = 200  # on which the geometry is searched for
+EFFORT = Effort(expansions=10, patience=1, margin=0.0, most_terms=8 * MAX_LINKS)
+FEW_STEPS = 600  # that are simulated at first
+FIRST_STEPS = 30  # of the solver, once the geometry is free
+
+
+def may_be_chain(dataset: Dataset) -> bool:
+    """Whether every state is of a joint, and every joint may have an input of its own."""
+    joints, size = dataset.motion.known, len(dataset.motion.known)
+    has_joints = 2 <= size <= MAX_LINKS and {rate for _, rate in joints} == set(dataset.learned)
+    has_rows = dataset.training.sum() >= ROWS_PER_COLUMN * len(FIELDS)
+    return has_joints and has_rows and len(commands(dataset)) == size and not dataset.motion.turns
+
+
+def inverse_fit(dataset: Dataset, budget: Budget, rng: np.random.Generator) -> Fit | None:
+    """The chain and the forces that best explain the inputs."""
+    readings = [dataset.reading(delay=delay) for delay in dict.fromkeys([0.0, dataset.data.delay])]
+    dataset, drives = min(
+        ((each, find_drives(each, budget)) for each in readings), key=lambda pair: pair[1].misses.mean()
+    )
+    vocabulary, (positions, rates) = dataset.vocabulary, map(list, zip(*dataset.motion.known))
+    sizes = dataset.data.points()[drives.columns][:, dataset.training].std(axis=1)
+    problem = InverseProblem(dataset, dataset.training, rates, sizes, budget)
+    frictions = [[(each,) for each in (variable(rate), *smooth_signs(vocabulary, rate))] for rate in rates]
+    with budget.share(1 / 2):
+        found = best_geometry(
+            _samples(problem, drives, frictions), dataset.data.signals.is_angle[positions], budget, rng
+        )
+    start = _first_formula(dataset, drives, found)
+
+    # The bodies go first, on the geometry as it was found. Gravity sets the unit of length, unless a joint slides.
+    places = np.arange(len(rates) * len(FIELDS)).reshape(len(rates), -1)[:, [*range(GEOMETRY.stop), GAIN]]
+    gravity = len(rates) * len(FIELDS)
+    held, gauge = [*places.ravel(), gravity], [*places[~found.is_free], *[gravity] * (not any(found.slides))]
+    fit = fit_constants(problem, replace(start, fixed=start.fixed | set(map(link_term, held))))
+    freed = fit and replace(fit.formula, fixed=start.fixed | set(map(link_term, gauge)))
+    fit = freed and fit_constants(problem, freed, steps=FIRST_STEPS)
+    return fit and next(iter(search(problem, [fit.formula], propose_forces, vocabulary, EFFORT)), None)
+
+
+def calibrated_chain(inverse: Fit, propose: Propose | None) -> Fit:
+    """Through the integrator, if that leaves about sensor noise. Otherwise a simulation would only bend the links."""
+    dataset, budget = inverse.problem.dataset, inverse.problem.budget
+    if dataset.motion.stepping.rule == "rk4":
+        dataset = dataset.stepped(Stepping(substeps=_stable_substeps(inverse)))
+    # A generic library explains little of an arm, so the end stops that it saw are looked for again.
+    screened = without_outliers(WeakForm(replace(dataset, stops={}), budget), inverse.formula)
+    fit = denoised(screened, inverse.formula, budget, FEW_STEPS) if budget.allows() else None
+    if fit and not fit.is_at_floor:  # only noise needs many samples, and then a few substeps are enough
+        most = max(FEW_STEPS, SEARCH_STEPS // fit.problem.dataset.motion.stepping.substeps)
+        fit = (more := refitted(fit, most_steps=most)) and weighed(more)
+    fit = fit and with_fewer_outliers(polished(fit, propose))
+    if fit and (is_explained(fit) or is_nearly_white(fit)):
+        return fit
+    return Fit(replace(inverse.problem, dataset=dataset), inverse.attempt)
+
+
+def _stable_substeps(fit: Fit) -> int:
+    """Dry friction is stiffest at rest, where no sample need lie."""
+    data, rates = fit.problem.dataset.data, fit.problem.rates
+    points = fit.linear.columns.variables[:, :: 1 + fit.linear.columns.variables.shape[1] // SAMPLES].copy()
+    points[rates], slopes = 0, []
+    resting = Columns(fit.formula, points).predictions
+    for rate in rates:
+        nudged = points.copy()
+        nudged[rate] = nudge = 1e-7 * data.spread[rate]
+        slopes.append((Columns(fit.formula, nudged).predictions - resting) / nudge)
+    quickest = np.abs(np.linalg.eigvals(np.nan_to_num(np.transpose(slopes), posinf=0, neginf=0))).max()
+    return int(np.clip(np.ceil(quickest * data.dt / STABLE_RATE), 1, MAX_SUBSTEPS))
+
+
+def _first_formula(dataset: Dataset, drives: Drives, found: Geometry) -> Formula:
+    """Usual bodies on the geometry that was found, each driven by its input, with viscous friction at 0."""
+    geometry, rates = found.table[:, GEOMETRY], [rate for _, rate in dataset.motion.known]
+    rest = np.column_stack([usual_links(drives.inertias * found.gains), found.gains])
+    form = RigidChain(dataset.motion.known, found.slides, np.append(np.hstack([0 * geometry, rest]), GRAVITY))
+    values = np.append(np.hstack([geometry, rest]), found.gravity).tolist()
+    inputs = [(Slot("force", rate), (variable(column),)) for rate, column in zip(rates, drives.columns)]
+    start = Formula().changed({link_term(place): value for place, value in enumerate(values)})
+    start = start.pinned(dict(zip(inputs, drives.signs.tolist()))).joined(_units(dataset))
+    return replace(start.changed({(Slot("force", rate), (variable(rate),)): 0.0 for rate in rates}), form=form)
+
+
+def _units(dataset: Dataset) -> Formula:
+    """Averaging blurs the switch of dry friction, so there each is held at its sharpest and not fitted to the blur."""
+    blank, sharpest = dataset.vocabulary.blank, dataset.vocabulary.sharpest if dataset.data.groups else {}
+    columns = Columns(blank, dataset.data.points()[:, dataset.training])
+    return blank.pinned(
+        {
+            (argument(unit), monomial): gain * most / columns.total(argument(unit)).std()
+            for unit, most in sharpest.items()
+            for monomial, gain in blank.sums[argument(unit)].items()
+        }
+    )
+
+
+def _samples(problem: InverseProblem, drives: Drives, frictions: list[list[Monomial]]) -> Samples:
+    """Means over evenly spread windows."""
+    rows, columns = problem.rows, Columns(_units(problem.dataset), problem.rows.points)
+
+    def means(values: Array) -> Array:
+        found = rows.smooth(values).T
+        return found[np.unique(np.linspace(0, len(found) - 1, SAMPLES).astype(int))]
+
+    return Samples(
+        positions=means(rows.points[[position for position, _ in problem.dataset.motion.known]]),
+        rates=means(rows.points[problem.rates]),
+        accelerations=means(rows.targets),
+        inputs=means(rows.points[drives.columns] * drives.signs[:, None]),
+        friction=means(np.array([columns.stacked(each) for each in frictions]).transpose(1, 0, 2)),
+        inertias=drives.inertias,
+    )
