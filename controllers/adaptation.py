@@ -2,7 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import product
+from itertools import accumulate, product
+from operator import mul
 from typing import Any, cast
 
 import casadi as ca
@@ -15,6 +16,7 @@ from eqlctl.controllers.poles import divisors_of, working_range
 from eqlctl.controllers.scales import Scales
 from eqlctl.data.signals import as_names
 from eqlctl.errors import EqlctlError, listing, require_known
+from eqlctl.model.mechanics import Mechanics, eliminate
 from eqlctl.model.model import Model
 from eqlctl.model.operators import CALLS, Program, operations
 from eqlctl.model.trees import symbols_of
@@ -101,11 +103,11 @@ def adaptation_of(
     probes = np.vstack([target, np.random.default_rng(0).uniform(low, high, (PROBES, len(low)))])
     symbols = [*model.signals.variables, *names]
     equations, mechanics = model.form.in_sympy(model.estimates.numbers | symbols_of(symbols))
-    minors = (
-        [mechanics.mass_matrix[:k, :k].det("laplace") for k in range(1, len(mechanics.mass) + 1)] if mechanics else []
-    )
-    rates = sympy.Tuple(*equations.values(), *(mechanics.drives if mechanics else ()))
-    program = Program([*divisors_of(rates), *minors], symbols)
+    forces = mechanics.drives if isinstance(mechanics, Mechanics) else mechanics.forces if mechanics else ()
+    program = Program([], symbols)
+    pivots = eliminate(mechanics.traced_mass(program.trace), [0.0] * len(forces))[1] if mechanics else []
+    poles = map(program.trace, divisors_of(sympy.Tuple(*equations.values(), *forces)))
+    program.give([*poles, *accumulate(pivots, mul)])  # the mass matrix's leading minors
     divisors = [
         each for probe in probes.tolist() for each in program.run(operations("casadi"), [*probe, *values.elements()])
     ]

@@ -174,10 +174,11 @@ class Aiming:
         task, scales, point = self._task, self._task.scales, ca.SX.sym("point", self._variables)
         vector, values = ca.SX.sym("aim", self.layout.size), ca.SX.sym("values", self._values)
         residual, drift, slopes = self._residual(point, vector, values, 0)
-        step = -least_squares(slopes, residual)
-        longest = np.where(np.isin(task.model.signals.variables, task.model.angles), 0.5, 2.0)
+        step, signals = -least_squares(slopes, residual), task.model.signals
+        longest = np.where(np.append(signals.is_angle | signals.is_rotation, np.zeros(task.inputs)), 0.5, 2.0)
         step = ca.if_else(ca.sumsqr(step) < np.inf, step / ca.fmax(1, ca.norm_inf(step / longest)), 0)
-        moved = clamp(point + scales.size * step, scales.low, scales.high)
+        x, u = ca.vertsplit(clamp(point + scales.size * step, scales.low, scales.high), self._edges)
+        moved = ca.vertcat(task.model.casadi_unit(x), u)
         length = ca.norm_inf((moved - point) / scales.size)
         return dense_function("step", [point, vector, values], [moved, drift, length])
 
@@ -196,7 +197,8 @@ class Aiming:
         is_free = ca.vertcat(aim.stays, ca.SX(len(sizes) - task.states, 1))[quantities.limited.tolist(), 0]
         excess = quantities.excess(reached)
         beyond, near = ca.fmax(excess + STILL * is_free, 0), is_free * ca.fmax(excess + ROOM, 0)
-        residual = ca.vertcat(DRIFT * drift, LIMIT * beyond, STATE * near, misses)
+        norms = [ca.sumsqr(x[columns]) - 1 for columns in task.model.signals.rotation_columns.tolist()]
+        residual = ca.vertcat(DRIFT * ca.vertcat(drift, *norms), LIMIT * beyond, STATE * near, misses)
         slopes = ca.jacobian(residual, point) @ ca.diag(sizes[:first])
         if quantities.outputs.names:  # damping by the outputs' own miss gets past a singular pose
             damping = ca.norm_2(misses[first:]) / 2 * ca.SX.eye(first)[: task.states, :]

@@ -1,6 +1,7 @@
 """Small dense linear algebra on CasADi symbols, with a fixed amount of work."""
 
 from itertools import combinations
+from typing import Any
 
 import casadi as ca
 
@@ -81,3 +82,15 @@ def repeated(column: ca.MX, count: int) -> ca.MX:
 def either(name: str, given: list[ca.MX], if_true: list[ca.MX], if_false: list[ca.MX]) -> ca.Function:
     """(a flag, *given) → the results of one branch. Unlike `ca.if_else`, it does not compute the other."""
     return ca.Function.if_else(name, ca.Function("yes", given, if_true), ca.Function("no", given, if_false))
+
+
+def aligned(states: Any, others: Any, rotations: Array) -> Any:
+    """Columns of states, with each quaternion as q or -q, whichever the first column has nearer to `others`."""
+    if not rotations.size:
+        return states
+    rows = ca.vertsplit(states)
+    for columns in rotations.tolist():
+        side = 1 - 2 * (ca.dot(states[columns, 0], others[columns, 0]) < 0)
+        for column in columns:
+            rows[column] = side * rows[column]
+    return ca.vertcat(*rows)

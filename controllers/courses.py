@@ -1,5 +1,6 @@
 """Targets and forecasts as users give them: a number, a value for each step, or a function of time."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -7,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from eqlctl.arrays import Array, wrap
-from eqlctl.errors import EqlctlError, require_known
+from eqlctl.data.rotations import is_rotation
+from eqlctl.errors import EqlctlError, listing, require_known
 from eqlctl.model.model import Model
 
 SPEED_STEPS = 200  # no plan looks less far ahead
@@ -22,6 +24,11 @@ def courses(model: Model, outputs: Sequence[str], target: Target) -> dict[str, C
         raise EqlctlError(f"target must map at least one state to a value, such as {{{model.states[0]!r}: 0}}")
     require_known(target, [*model.states, *outputs], "state or output in target" if outputs else "state in target")
     found = {name: _as_function(name, course, model.dt) for name, course in target.items()}
+    for names in (each for each in model.rotations if not target.keys().isdisjoint(each)):
+        entries = [found[name] for name in names if name in found]
+        if len(entries) < len(names) or not is_rotation(np.array([each(0.0) for each in entries])):
+            raise EqlctlError(f"a target for a rotation gives all of {listing(names)}, as a unit quaternion")
+        found |= {name: partial(_share_of_norm, entries, place) for place, name in enumerate(names)}
     for position, (rate, gain) in sorted(model.rates.items()):
         if course := found.get(model.states[position]):
             is_angle = model.states[position] in model.angles
@@ -59,6 +66,11 @@ def _as_function(name: str, course: Any, dt: float) -> Callable[[float], float]:
     if samples is None or not np.isfinite(samples).all():
         raise EqlctlError(f"the target of {name!r} must be a finite number, a sequence of them or a function of time")
     return course if callable(course) else partial(_sample_of, samples, dt)
+
+
+def _share_of_norm(entries: Sequence[Callable[[float], float]], place: int, time: float) -> float:
+    values = [each(time) for each in entries]
+    return values[place] / (math.hypot(*values) or math.nan)
 
 
 def _sample_of(samples: Array, dt: float, time: float) -> float:

@@ -82,9 +82,13 @@ class Episode:
         return np.arange(len(self.states)) * self.dt
 
     def misses(self, target: Mapping[str, float]) -> Array:
-        """(steps + 1, targeted states): the distance of each from its target, angles wrapped."""
-        columns = [self.signals.states.index(name) for name in target]
-        gaps = self.states[:, columns] - list(target.values())
+        """(steps + 1, targeted states): the distance of each from its target. Angles wrap, and q is -q."""
+        columns, states = [self.signals.states.index(name) for name in target], self.states.copy()
+        for names, turned in zip(self.signals.rotations, self.signals.rotation_columns):
+            states[:, turned] *= np.where(states[:, turned] @ [target.get(name, 0) for name in names] < 0, -1, 1)[
+                :, None
+            ]
+        gaps = states[:, columns] - list(target.values())
         return np.abs(np.where(self.signals.is_angle[columns], wrap(gaps), gaps))
 
     def settled_at(self, target: Mapping[str, float], tolerance: Any) -> float:

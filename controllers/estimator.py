@@ -14,12 +14,13 @@ import numpy as np
 from eqlctl.arrays import Array
 from eqlctl.controllers import confidence, tracking, watch
 from eqlctl.controllers.adaptation import FIXED, Adaptation
-from eqlctl.controllers.algebra import symmetric, wrapped
+from eqlctl.controllers.algebra import aligned, symmetric, wrapped
 from eqlctl.controllers.episode import Status
 from eqlctl.controllers.layout import Layout
+from eqlctl.controllers.linearisation import midpoint_motion
 from eqlctl.controllers.memory import Memory
 from eqlctl.controllers.quantities import Quantities
-from eqlctl.controllers.scales import Scales
+from eqlctl.controllers.scales import QUICK, Scales
 from eqlctl.controllers.watch import HUGE
 from eqlctl.data.signals import Sensors
 from eqlctl.data.trial import MAX_DELAY_STEPS
@@ -136,7 +137,8 @@ class _Filter:
     ) -> None:
         self.adaptation, self.values = adaptation, ca.SX.sym("parameters", len(adaptation.names), 2)
         self.model, self.scales, self.sensors, self.memory = model, scales, sensors, Memory()
-        self.count, self.dynamics = len(model.states), model.casadi_over([*adaptation.names, *disturbances])
+        self.named = [*adaptation.names, *disturbances]
+        self.count, self.dynamics = len(model.states), model.casadi_over(self.named)
         self.quantities, self.usual = quantities, ca.DM([model.parameters[name] for name in disturbances])
         self.plausible = np.reshape(list(disturbances.values()), (-1, 2)).T
         self.earlier = self.memory.recall("disturbances", len(disturbances)) + self.usual
@@ -145,7 +147,7 @@ class _Filter:
         # An offset on a hidden lag could not be told from one on what that drives.
         self.is_hidden = np.isin(model.states, model.hidden)
         self.pushed = [
-            s for s in range(self.count) if s not in model.rates and (model.is_rate[s] or not self.is_hidden[s])
+            s for s in range(self.count) if not model.is_position[s] and (model.is_rate[s] or not self.is_hidden[s])
         ]
         self.read = [model.states.index(name) for name in sensors.states]
         self.is_read = np.isin(range(self.count), self.read)
@@ -182,7 +184,7 @@ class _Filter:
         if self.adaptation.tracked:
             may_learn *= tracking.is_telling(memory, calls, predicted[self.read], readings, noise, usual.size, turn)
         estimate, covariance, jitter = self._corrected(calls, predicted, covariance, gaps, noise, is_used, may_learn)
-        values = self.values[:, 0]
+        estimate, values = ca.vertcat(model.casadi_unit(estimate[:count]), estimate[count:, 0]), self.values[:, 0]
         if self.adaptation.tracked:
             values = self.adaptation.moved(values, self.values[:, 1], estimate[self.first_tracked :])
             tracking.note_trend(memory, calls, estimate[self.first_tracked :])
@@ -254,7 +256,7 @@ class _Filter:
         wander = MODEL_ERROR * scales.size[:count] * np.sqrt(turn) * np.where(model.is_position, POSITION_ERROR, 1.0)
         spread = np.concatenate([wander, wander[pushed] / model.dt * turn / OFFSET_RADIANS])
         predicted = self._ahead(estimate, inputs, self.earlier, 1.0)
-        motion = ca.jacobian(predicted, estimate)
+        motion = self._motion(estimate, inputs, predicted)
         if self.adaptation.tracked:  # the last correction is in the parameters by now
             shares = estimate[self.first_tracked :]
             predicted, motion, estimate = ca.substitute([predicted, motion, estimate], [shares], [0 * shares])
@@ -281,13 +283,32 @@ class _Filter:
         pairs = (calls, 0), (predicted, usual), (covariance, unknown), (explained, np.zeros(count))
         return tuple(ca.if_else(is_sound, *pair) for pair in pairs)
 
+    def _motion(self, estimate: ca.SX, inputs: ca.SX, predicted: ca.SX) -> ca.SX:
+        """∂predicted/∂estimate. For a smooth mechanism the midpoint rule spares the mass matrix's inverse."""
+        model, count = self.model, self.count
+        is_smooth = model.stepping.rule == "rk4" and model.dt * self.scales.stiffness <= QUICK and not model.bounds
+        if not (model.mechanics and is_smooth) or self.adaptation.tracked:
+            return ca.jacobian(predicted, estimate)
+        travel, values = (predicted - estimate)[:count], ca.vertcat(self.values[:, 0], self.earlier)
+        middle, rate = estimate[:count] + travel / 2, travel / model.dt - self._offsets(estimate)
+        motion = midpoint_motion(model, model.casadi_implicit(self.named), middle, rate, inputs, values, model.dt)
+        by_state = motion.matrix[:, :count]
+        by_offset = model.dt / 2 * (ca.SX.eye(count) + by_state)[:, self.pushed]
+        return ca.vertcat(ca.horzcat(by_state, by_offset), ca.SX.eye(self.size)[count:, :])
+
     def _gaps(self, observation: ca.SX, predicted: ca.SX) -> tuple[ca.SX, ...]:
         """Each reading, its distance from the prediction, and whether it is finite."""
-        rows = []
+        rows, sensed = [], ca.SX.zeros(self.count)
+        for state, entries in zip(self.read, self.sensors.entries.values()):
+            if self.model.signals.is_rotation[state]:
+                sensed[state] = ca.if_else(ca.fabs(entry := observation[entries["value"]]) < HUGE, entry, 0)
+        sides = aligned(ca.horzcat(sensed, ca.SX.ones(self.count)), predicted, self.model.signals.rotation_columns)[
+            :, 1
+        ]
         for state, entries in zip(self.read, self.sensors.entries.values()):
             values = {kind: observation[index] for kind, index in entries.items()}
             is_finite = ca.sumsqr(ca.vertcat(*values.values())) < HUGE**2
-            reading = values["value"] if "value" in values else ca.atan2(values["sin"], values["cos"])
+            reading = sides[state] * values["value"] if "value" in values else ca.atan2(values["sin"], values["cos"])
             gap = ca.if_else(is_finite, reading - predicted[state], 0)
             gap = wrapped(gap) if self.model.signals.is_angle[state] else gap
             rows.append((ca.if_else(is_finite, reading, predicted[state]), gap, is_finite))

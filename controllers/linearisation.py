@@ -70,10 +70,10 @@ def midpoint_motion(
         gains[state, others.index(model.rates[state][0])] = model.rates[state][1]
     travel, own = h / 2 * ca.sparsify(ca.DM(gains)), ca.SX.eye(count)[:, others]
 
-    x, rates = ca.SX.sym("x", count), ca.SX.sym("rates", count)
-    left, gaps = implicit(x, u, values, rates)
-    slopes = ca.jacobian(gaps[others], ca.vertcat(x, u))
-    slopes, left = ca.substitute([h * slopes, left[others, others]], [x, rates], [middle, rate])
+    x, inputs, rates = ca.SX.sym("x", count), ca.SX.sym("u", u.numel()), ca.SX.sym("rates", count)
+    left, gaps = implicit(x, inputs, values, rates)
+    slopes = ca.jacobian(gaps[others], ca.vertcat(x, inputs))
+    slopes, left = ca.substitute([h * slopes, left[others, others]], [x, inputs, rates], [middle, u, rate])
     by_state = slopes[:, :count]
     drives = ca.horzcat(by_state @ (ca.SX.eye(count) - own @ own.T) + 2 * left @ own.T, slopes[:, count:])
     inner = _inverse(left - by_state @ (own + travel) / 2) @ ca.sparsify(drives)

@@ -95,7 +95,7 @@ class Planner:
         lengths = self._hasty, *horizons
         self._plans = {}
         for stages in lengths:
-            built = solver.plan(stages), solver.iteration(stages, unrolled=is_interpreted and stages == horizons[0])
+            built = solver.plan(stages), solver.iteration(stages, is_interpreted, stages == horizons[0])
             self._plans[stages] = Plan(*built), Plan(*built)
         self._rollouts = {stages: Buffered(_rollout(solver.stages, stages)) for stages in lengths}
         self.restart()

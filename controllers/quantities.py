@@ -11,6 +11,7 @@ from eqlctl.controllers.algebra import wrapped
 from eqlctl.controllers.outputs import Outputs
 from eqlctl.controllers.poles import working_range
 from eqlctl.controllers.scales import QUICK, Scales
+from eqlctl.data.rotations import normalised
 from eqlctl.errors import EqlctlError
 from eqlctl.model.buffered import Buffered, dense_function
 from eqlctl.model.model import Model
@@ -48,6 +49,7 @@ class Quantities:
 
         low, high = working_range(model, scales, scales.middle)
         probes = np.random.default_rng(0).uniform(low, high, (PROBES, count))[:, : self._states]
+        probes = normalised(probes, model.signals.rotation_columns)
         middle, size = _spreads(outputs, probes)
         size = np.maximum(size, np.abs([target.get(name, at) for name, at in zip(outputs.names, middle)] - middle))
         self.middle, self.size = np.append(scales.middle, middle), np.append(scales.size, size)

@@ -5,6 +5,7 @@ from the present state under that feedback, so a plan is always one that the mod
 being improved breaks a limit, the last one that did not is followed.
 """
 
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import casadi as ca
@@ -15,6 +16,7 @@ from eqlctl.controllers.algebra import clamp, either
 from eqlctl.controllers.layout import Layout
 from eqlctl.controllers.scales import FAR
 from eqlctl.controllers.stages import Stages
+from eqlctl.controllers.vectorising import at_all, vectorised
 
 SHORT_STEP = 0.3
 SMALL_SAVING = 1e-3  # of the cost: a step that promises less is taken without a search for its length
@@ -24,6 +26,7 @@ AFTER_FULL, AFTER_SHORT, AFTER_NONE = 0.25, 1.5, 10.0  # factors on the damping,
 URGENCY, CLEARLY = 0.9, 0.5  # the weight of a breach for each stage that it is away, and the share that is less
 JUMP = 1.5  # sizes in one step: what a plan has learned of the limits no longer holds after that
 MOST_UNROLLED = 100_000  # operations; more take longer to build than they save
+LEAST_VECTORISED = 1500  # operations in a stage's expansion: fewer save less than passing on their results costs
 HUGE_COST = 1e30
 FLAGS = ("cost", "saved", "arrives", "keeps_limits", "diverges", "is_early", "ends_near")
 
@@ -46,7 +49,11 @@ class Solver:
         self.task = task
         self._backward, self._forward = sweeps.backward(task), sweeps.forward(task)
         self._ending, self._reach, self._extension = sweeps.ending(task), sweeps.reach(task), sweeps.extension(task)
-        self.operations = self._backward.n_instructions() + 2 * self._forward.n_instructions()
+        self.operations = self._backward.whole.n_instructions() + 2 * self._forward.n_instructions()
+
+    @cached_property
+    def _wide(self) -> ca.Function:
+        return vectorised(self._backward.expansion)
 
     def plan(self, stages: int) -> Layout:
         """What is kept between iterations. Without limits the draft is the plan."""
@@ -64,22 +71,25 @@ class Solver:
             flags=len(FLAGS),
         )
 
-    def iteration(self, stages: int, unrolled: bool = False) -> ca.Function:
+    def iteration(self, stages: int, is_interpreted: bool = False, is_usual: bool = False) -> ca.Function:
         """(plan, now, aim, course) → the next plan.
 
-        CasADi's interpreter runs small stages a quarter faster if they are `unrolled`; a compiler would only suffer.
+        CasADi's interpreter runs small stages a quarter faster unrolled, which the usual horizon is worth, and large
+        ones vectorised. A compiler would only suffer from either.
         """
-        unrolled &= stages * self.operations < MOST_UNROLLED
+        unrolled = is_interpreted and is_usual and stages * self.operations < MOST_UNROLLED
+        is_wide = is_interpreted and self._backward.expansion.n_instructions() > LEAST_VECTORISED
         task, layout, situation = self.task, self.plan(stages), self.stages.situation(stages)
         memory, now, aim = ca.MX.sym("plan", layout.size), self.stages.now.split(situation[0]), situation[1]
         old, new, aim = layout.split(memory), layout.split(memory), self.stages.aim.split(aim)
-        moved = (task.quantities.lifted(now.belief[:, 0]) - old.states[: task.states, 0]) / task.sizes[: task.states]
+        present = task.aligned(task.quantities.lifted(now.belief[:, 0]), old.states)
+        moved = (present - old.states[: task.states, 0]) / task.sizes[: task.states]
         kept = [_shifted((ca.norm_inf(moved) <= JUMP) * each, now.shift) for each in (old.multipliers, old.widths)]
         start, data = self.stages.data(situation, *kept)
         draft = (old.draft_states, old.draft_inputs) if task.limits else (old.states, old.inputs)
         states, inputs = self._continued(*draft, start, now.shift, data, aim)
 
-        laws, promise = self._laws(states, inputs, data, aim, old.damping, unrolled)
+        laws, promise = self._laws(states, inputs, data, aim, old.damping, unrolled and not is_wide, is_wide)
         run, guide = self._runner(stages, unrolled), [start, states[:, :-1], inputs, data, laws, aim.value, aim.gain]
         full = Run(*run(*guide, 1))
         is_small = promise < SMALL_SAVING * (ca.fmin(ca.fabs(full.cost), ca.fabs(old.draft_cost)) + 1)
@@ -111,8 +121,12 @@ class Solver:
     def _continued(
         self, states: ca.MX, inputs: ca.MX, start: ca.MX, shift: ca.MX, data: ca.MX, aim: Any
     ) -> tuple[ca.MX, ca.MX]:
-        """An old plan from the present state on, in the same turn of each angle. The LQR drives a new last stage."""
+        """An old plan from the present state on, in the same turn of each angle and rotation.
+
+        The LQR drives a new last stage.
+        """
         task = self.task
+        states = task.aligned(states, start)
         beyond, last = self._extension(states[:, -1], data[:, -2], aim.gain)
         states, inputs = _shifted(states, shift, beyond), _shifted(inputs, shift, last)
         is_angle = ca.DM(np.append(task.model.signals.is_angle, np.zeros(len(task.remembered))))
@@ -120,16 +134,17 @@ class Solver:
         return ca.horzcat(start, states[:, 1:] + ca.repmat(turns, 1, inputs.size2())), inputs
 
     def _laws(
-        self, states: ca.MX, inputs: ca.MX, data: ca.MX, aim: Any, damping: ca.MX, unrolled: bool
+        self, states: ca.MX, inputs: ca.MX, data: ca.MX, aim: Any, damping: ca.MX, unrolled: bool, is_wide: bool
     ) -> tuple[ca.MX, ca.MX]:
         """Each stage's law, and the cost that their steps are expected to save."""
         task, stages = self.task, inputs.size2()
         # A plan is a run of the model, so only its first stage has a defect, unless the model has changed since.
         changed = stages if task.parameters or task.disturbances else 1
         after = task.advance.map(changed)(states[:, :changed], inputs[:, :changed], data[:, :changed])
-        each = states[:, :-1], inputs, data[:, :-1], ca.horzcat(after, states[:, changed + 1 :]), states[:, 1:]
+        each = [states[:, :-1], inputs, data[:, :-1], ca.horzcat(after, states[:, changed + 1 :]), states[:, 1:]]
         end = self._ending(states[:, -1], data[:, -1], aim.value, aim.gain)[1]
-        sweep = self._backward.mapaccum(stages)
+        each = [at_all(self._wide, each)] if is_wide else each
+        sweep = (self._backward.recursion if is_wide else self._backward.whole).mapaccum(stages)
         given, scalar = sweep.mx_in()[:-1], ca.MX.sym("damping")
         values, laws = sweep(given[0], *(table[:, ::-1] for table in given[1:]), scalar)
         sweep = ca.Function("sweep", [*given, scalar], [laws[:, ::-1], values[-1, -1]])

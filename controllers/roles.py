@@ -28,10 +28,12 @@ def roles(
 
     # Any other rate is damped, and any other state is kept off its limits. A speed or a heading that carries a
     # moving target keeps to it, or a car could follow its path in loops.
-    stays = ~(model.is_rate | is_targeted[:count]) & (is_read | is_moving)
+    # A free attitude keeps its heading, about which the LQR at the end of a plan is linearised.
+    is_rotation = model.signals.is_rotation
+    stays = ~(model.is_rate | is_targeted[:count]) & (is_read | is_moving | is_rotation)
     is_carrier = stays & task.is_felt & (model.is_position == 0)
     weights = is_targeted.astype(float)
-    weights[:count] = np.maximum(is_held, UNTARGETED_WEIGHT * (model.is_rate | is_bounded | is_carrier))
+    weights[:count] = np.maximum(is_held, UNTARGETED_WEIGHT * (model.is_rate | is_bounded | is_carrier | is_rotation))
     weights[count:first] = INPUT_WEIGHT
     weights /= quantities.size**2
     for name, weight in own_weights.items():

@@ -7,7 +7,8 @@ import casadi as ca
 import numpy as np
 
 from eqlctl.arrays import Array
-from eqlctl.data.limits import Limits, checked_limits
+from eqlctl.data.limits import Limits, checked_limits, require_unlimited_rotations
+from eqlctl.data.rotations import normalised
 from eqlctl.errors import EqlctlError, listing
 from eqlctl.model.buffered import Buffered, dense_function
 from eqlctl.model.model import Model
@@ -16,6 +17,7 @@ from eqlctl.model.stepping import ACCURATE, STABLE, Stepping
 FAR = 1e3  # sizes from the middle at which a prediction counts as diverged
 MOST_SUBSTEPS = 16
 QUICK = 0.8  # time constants in a step, beyond which neither a cubic nor the midpoint rule can follow a decay
+ROTATION_SIZE = 0.5  # by which a turn of one radian moves a quaternion
 _USED_SHARE = 0.7  # of the distance from the middle to a limit
 _RATE_PER_PACE = 1.3
 _FLOAT32_ROUNDING = 1e-6
@@ -64,7 +66,11 @@ def scales_of(
     is_angle = np.isin(names, model.angles)
     size[is_angle | (size == 0)] = 1.0
 
-    is_open = ~(limited | is_angle)
+    turned, is_rotation = model.signals.rotation_columns, np.isin(range(len(names)), model.signals.rotation_columns)
+    size[turned], middle[turned] = ROTATION_SIZE, middle[turned] + 1e-6 * np.eye(4)[0]
+    middle = normalised(middle, turned)
+
+    is_open = ~(limited | is_angle | is_rotation)
     is_sized = ~is_open | bool(model.record)
     size[is_open] = np.maximum(size, np.abs([target.get(name, value) for name, value in zip(names, middle)] - middle))[
         is_open
@@ -91,12 +97,15 @@ def scales_of(
             paces.append(np.sqrt(abs(gain) * push[rate] / size[state]))
         elif not model.is_rate[state]:
             paces.append(push[state] / size[state])
+    radians = np.linalg.norm(by_state[0][np.ix_(turned.ravel(), model.spins)], axis=0) / ROTATION_SIZE + 1e-300
+    paces += np.sqrt(radians * push[model.spins]).tolist()
     pace = max(swings, min((each for each in paces if each > 0), default=0.0)) or 0.1 / model.dt
     # A target that crosses a state's size sooner than that sets the pace itself.
     pace = min(max([pace, *((speeds or {}).get(name, 0) / each for name, each in zip(names, size))]), 0.5 / model.dt)
     for position, (rate, gain) in sorted(model.rates.items()):
         size[rate], middle[rate] = _RATE_PER_PACE * pace * size[position] / abs(gain), 0.0
         is_sized[rate] |= is_sized[position]
+    size[model.spins], middle[model.spins], is_sized[model.spins] = _RATE_PER_PACE * pace / radians, 0.0, True
     decays = -np.median(np.diagonal(by_state, axis1=1, axis2=2), axis=0)
     neutral = model.signals.neutral((low[count:], high[count:]))
     return Scales(low, high, middle, size, is_sized, neutral, push, pace, float(np.abs(roots).max()), decays)
@@ -105,6 +114,7 @@ def scales_of(
 def _bounds(model: Model, limits: Limits) -> tuple[Array, Array]:
     names = model.signals.variables
     low, high = np.array([(-np.inf, np.inf)] * len(model.states) + list(model.signals.input_bounds)).T
+    require_unlimited_rotations(model.signals, limits)
     for name, (least, most) in checked_limits(limits, names).items():
         if name in model.inputs:
             least, most = _input_limits(model, name, least, most)
@@ -146,6 +156,7 @@ def _jacobians(
     points = middle + spread * np.random.default_rng(0).uniform(-1, 1, (samples, len(size)))
     points[: samples // 4, :count] = [target.get(name, value) for name, value in zip(model.states, middle)]
     points[:, np.flatnonzero(model.is_rate)] = 0
+    points = normalised(points, model.signals.rotation_columns)
     point = ca.SX.sym("point", len(size))
     slopes = ca.jacobian(model.to_casadi()(point[:count], point[count:]), point).T
     jacobians = Buffered(dense_function("slopes", [point], [slopes]).map(samples))

@@ -64,4 +64,5 @@ class Stages:
             multipliers=ca.DM.zeros(task.limits) if multipliers is None else multipliers,
             widths=ca.DM.zeros(task.limits) if widths is None else widths,
         )
-        return ca.vertcat(task.quantities.lifted(now.state), now.last_input[task.remembered, 0]), data
+        start = task.aligned(task.quantities.lifted(now.state), reference)
+        return ca.vertcat(start, now.last_input[task.remembered, 0]), data

@@ -1,11 +1,14 @@
 """What the real-time solver does at one stage: a step of the Riccati sweep back, and of the run forward."""
 
+from typing import NamedTuple
+
 import casadi as ca
 import numpy as np
 
 from eqlctl.controllers import limits
 from eqlctl.controllers.algebra import box_minimum, clamp, symmetric
 from eqlctl.controllers.task import Task
+from eqlctl.controllers.vectorising import as_symbols
 from eqlctl.model.buffered import dense_function
 from eqlctl.model.model import DIVERGED
 
@@ -13,11 +16,22 @@ ARRIVED = 0.35  # sizes from the reference within which a plan must end
 SPARE_INPUT = 0.1  # sizes by which the LQR may ask for more than there is, where a plan ends
 
 
-def backward(task: Task) -> ca.Function:
-    """(value, state, input, data, where they lead, the plan's next state, damping) → the value a stage earlier, law.
+class Backward(NamedTuple):
+    """A value is `_packed`. A law is the stage's feedback gain and its step, side by side.
 
-    A value is `_packed`. A law is the stage's feedback gain and its step, side by side.
+    Attributes:
+        whole: (value, state, input, data, where they lead, the plan's next state, damping) → the value a stage
+            earlier, law.
+        expansion: the five in the middle → terms. That part needs no later stage, so all can be done at once.
+        recursion: (value, terms, damping) → as `whole`.
     """
+
+    whole: ca.Function
+    expansion: ca.Function
+    recursion: ca.Function
+
+
+def backward(task: Task) -> Backward:
     (z, u, data), size = task.symbols, task.size
     after, following, damping = ca.SX.sym("after", size), ca.SX.sym("following", size), ca.SX.sym("damping")
     upper, slope, saving = (
@@ -25,25 +39,30 @@ def backward(task: Task) -> ca.Function:
         ca.SX.sym("slope", size),
         ca.SX.sym("saving"),
     )
-    curvature, motion = ca.triu2symm(upper), task.motion(z, u, data, after)
+    curvature, stage = ca.triu2symm(upper), [z, u, data, after, following]
+    found = [*limits.expansion(task, z, u, after, data), *task.expansion(z, u, data), *task.motion(z, u, data, after)]
+    entries, terms, found = as_symbols([after - following, task.low - u, task.high - u, *found])
+    defect, low, high, gradient, hessian, own_gradient, own_hessian, *motion = found
 
-    gradient, hessian = limits.expansion(task, z, u, after, data)
-    gradient += ca.vertcat(ca.SX(size, 1), slope + curvature @ (after - following))
+    gradient += ca.vertcat(ca.SX(size, 1), slope + curvature @ defect)
     hessian += ca.diagcat(ca.SX(size, size), curvature)
     for factor in motion:
         factor = ca.vertcat(ca.SX.eye(factor.size2())[:size, :], factor)
         gradient, hessian = factor.T @ gradient, symmetric(factor.T @ (hessian @ factor))
-    own_gradient, own_hessian = task.expansion(z, u, data)
     # Damping keeps the linearisation true, so a state that no rate depends on needs none, however far it goes.
     damped = ca.sparsify(ca.DM(np.append(task.is_felt, np.ones(len(task.sizes) - task.states)) / task.sizes**2))
     gradient, hessian = gradient + own_gradient, symmetric(hessian + own_hessian + ca.diag(damping * damped))
 
     by_inputs, mixed = hessian[size:, size:], hessian[size:, :size]
-    step, gain = box_minimum(by_inputs, gradient[size:], mixed, task.low - u, task.high - u)
+    step, gain = box_minimum(by_inputs, gradient[size:], mixed, low, high)
     saved = saving - ca.dot(step, gradient[size:] + by_inputs @ step / 2)
     earlier = _packed(hessian[:size, :size] + mixed.T @ gain, gradient[:size] + mixed.T @ step, saved)
-    given = [_packed(curvature, slope, saving), z, u, data, after, following, damping]
-    return dense_function("backward", given, [earlier, ca.vec(ca.horzcat(gain, step))])
+    value, results = _packed(curvature, slope, saving), [earlier, ca.vec(ca.horzcat(gain, step))]
+    return Backward(
+        dense_function("backward", [value, *stage, damping], ca.substitute(results, [terms], [entries])),
+        dense_function("expansion", stage, [entries]),
+        dense_function("recursion", [value, terms, damping], results),
+    )
 
 
 def forward(task: Task) -> ca.Function:

@@ -12,12 +12,13 @@ import casadi as ca
 import numpy as np
 
 from eqlctl.arrays import Array
-from eqlctl.controllers.algebra import convexified, wrapped
+from eqlctl.controllers.algebra import aligned, convexified, wrapped
 from eqlctl.controllers.layout import Layout
 from eqlctl.controllers.linearisation import Motion, differentiated_motion, midpoint_motion, steep_inputs
 from eqlctl.controllers.outputs import Named, Rule, traced
 from eqlctl.controllers.quantities import Quantities
 from eqlctl.controllers.scales import QUICK, Scales
+from eqlctl.data.rotations import normalised
 from eqlctl.errors import EqlctlError, require_known
 from eqlctl.model.model import Model
 from eqlctl.model.stepping import Stepping
@@ -95,7 +96,8 @@ class Task:
 
         self.cost: Rule | None = None
         if cost is None:
-            running, unit = ca.dot(stage.weights, self._squares(quantities.of(x, u) - stage.reference)), 1.0
+            gaps = self.aligned(quantities.of(x, u), stage.reference) - stage.reference
+            running, unit = ca.dot(stage.weights, self._squares(gaps)), 1.0
         else:
             running, unit = self._users_cost(cost, x, u, data, rest)
         self.reads_time = bool(ca.depends_on(running, stage.time))
@@ -138,9 +140,15 @@ class Task:
         inputs = reference[self.states : self.states + self.inputs]
         return ca.vertcat(reference[: self.states], inputs[self.remembered, 0]), inputs
 
+    def aligned(self, states: Any, others: Any) -> Any:
+        return aligned(states, others, self.model.signals.rotation_columns)
+
     def miss(self, z: ca.SX, reference: ca.SX, turn: Callable[[ca.SX], ca.SX] = wrapped) -> ca.SX:
         """A plan's state minus the reference, with `turn` applied to each periodic one."""
-        gaps, is_periodic = ca.vertsplit(z - self.at_rest(reference)[0]), self.quantities.is_periodic
+        gaps, is_periodic = (
+            ca.vertsplit(self.aligned(z, reference) - self.at_rest(reference)[0]),
+            self.quantities.is_periodic,
+        )
         return ca.vertcat(*(turn(gap) if i < self.states and is_periodic[i] else gap for i, gap in enumerate(gaps)))
 
     def final_cost(self, z: ca.SX, reference: ca.SX, value: ca.SX) -> tuple[ca.SX, ca.SX]:
@@ -174,7 +182,8 @@ class Task:
         usual = ca.DM([self.model.parameters[name] for name in self.disturbances])
         at_first = ca.Function("first", [x, u], [ca.vertcat(quantities.of(x, u), usual)])
         around = rest + self.scales.size * np.random.default_rng(0).uniform(-1, 1, (64, len(rest)))
-        points = at_first(*np.split(np.vstack([rest, around]).T, [self.states]))
+        around = normalised(np.vstack([rest, around]), self.model.signals.rotation_columns)
+        points = at_first(*np.split(around.T, [self.states]))
         times, first = np.linspace(0, COST_STAGES * self.seconds, points.size2())[None], points[: len(names), 0]
         costs, bases = (function(each, times, first).full().ravel() for each in (points, points[:, 0]))
         base, unit = bases[0], float(np.nanmean(np.abs(np.append(costs - bases, 0))))

@@ -37,6 +37,11 @@ def warn_of_extrapolation(model: Model, what: str, values: Mapping[str, ArrayLik
     """Only an `exact` model is likely to hold far from its data."""
     if not model.record or model.record.verdict == "exact":
         return
+    values = dict(values)
+    for names in (each for each in model.rotations if values.keys() >= set(each)):
+        entries = [np.ravel(values[name])[0] for name in names]
+        if np.mean([model.record.ranges[name] for name in names], axis=1) @ entries < 0:
+            values |= {name: np.negative(values[name]) for name in names}
     for name in (each for each in values if each in model.record.ranges):
         (low, high), wanted = model.record.ranges[name], np.ravel(values[name])
         gaps = wanted - (low + high) / 2

@@ -1,8 +1,11 @@
 """Which factors a search may use, and in which products."""
 
 from collections.abc import Callable, Iterable
-from itertools import pairwise
+from itertools import chain, pairwise
 
+import sympy
+
+from eqlctl.data.rotations import matrix
 from eqlctl.learn.expression.formula import LIBRARY, Formula
 from eqlctl.learn.expression.terms import (
     ADDING_ROLES,
@@ -13,6 +16,7 @@ from eqlctl.learn.expression.terms import (
     Term,
     argument,
     moved_term,
+    times,
     units_in,
     variable,
     variables_behind,
@@ -28,6 +32,8 @@ class Vocabulary:
     Args:
         plain: columns that may be factors themselves.
         angles: columns that appear only through their own sin and cos.
+        rotations: each four columns that appear only through the entries of their matrix, which are the same for
+            q and -q. Those are units with negative keys.
 
     Attributes:
         blank: the units that every search has to hand. families: that of each learned unit.
@@ -37,13 +43,22 @@ class Vocabulary:
         sources: who offered a term, or the units of an origin, unless it was the library.
     """
 
-    def __init__(self, width: int, plain: Iterable[int], angles: Iterable[int] = ()) -> None:
+    def __init__(
+        self, width: int, plain: Iterable[int], angles: Iterable[int] = (), rotations: Iterable[Iterable[int]] = ()
+    ) -> None:
         self.width, self.plain, self.angles = width, list(plain), list(angles)
         self.factors = [variable(column) for column in self.plain]
         self.factors += [Factor(kind, column) for column in self.angles for kind in FAMILIES["sinusoid"]]
         self.blank = Formula(origins=dict.fromkeys(self.angles, "declared angle")).pinned(
             {(argument(column), (variable(column),)): 1.0 for column in self.angles}
         )
+        self.rotations = [list(map(int, columns)) for columns in rotations]
+        for unit, entry in enumerate(
+            chain.from_iterable(map(_matrix_entries, self.rotations)), -9 * len(self.rotations)
+        ):
+            self.factors.append(Factor("bracket", unit))
+            self.blank = self.blank.with_unit(unit, entry, "declared rotation")
+            self.blank = self.blank.pinned({(argument(unit), monomial): c for monomial, c in entry.items()})
         self.families: dict[int, str] = {}
         self.sharpest: dict[int, float] = {}
         self.nests = True
@@ -53,7 +68,8 @@ class Vocabulary:
 
     def widened(self, column: Callable[[int], int]) -> "Vocabulary":
         """For one more column, and with the others moved."""
-        found = Vocabulary(self.width + 1, map(column, self.plain), map(column, self.angles))
+        turned = (map(column, columns) for columns in self.rotations)
+        found = Vocabulary(self.width + 1, map(column, self.plain), map(column, self.angles), turned)
         found.blank, found.nests, found.wrapped = self.blank.moved(column), self.nests, set(map(column, self.wrapped))
         found.inputs = set(map(column, self.inputs))
         found.families = {column(unit): family for unit, family in self.families.items()}
@@ -61,6 +77,11 @@ class Vocabulary:
         for key, source in self.sources.items():
             found.sources[key if isinstance(key, str) else moved_term(key, column)] = source
         return found
+
+    @property
+    def columns(self) -> list[int]:
+        """Those on which some factor depends."""
+        return [*self.plain, *self.angles, *chain(*self.rotations)]
 
     def add_plain(self, column: int) -> None:
         self.plain.append(column)
@@ -118,3 +139,14 @@ class Vocabulary:
         if len(lone) > (MOST_LONE if slot.role in ADDING_ROLES else 0) or len(set(lone)) < len(lone):
             return False
         return not any(a == b and a.kind == "sin" and a.key < self.width for a, b in pairwise(monomial))
+
+
+def _matrix_entries(columns: list[int]) -> list[Polynomial]:
+    quaternion = sympy.symbols("w x y z")
+    return [
+        {
+            times(*((variable(column),) * power for column, power in zip(columns, powers))): float(constant)
+            for powers, constant in sympy.Poly(entry, *quaternion).terms()
+        }
+        for entry in chain(*matrix(quaternion))
+    ]

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 import numpy as np
 
 from eqlctl.arrays import Array
+from eqlctl.data.rotations import normalised
 from eqlctl.learn.expression import Columns, Monomial, Slot, Symbols, Vocabulary, variable
 from eqlctl.learn.expression.prior import term_cost
 from eqlctl.learn.expression.terms import near, products, variables_behind
@@ -40,7 +41,7 @@ class Rivals:
     def __init__(self, fit: Fit, ranges: Mapping[str, tuple[float, float]]) -> None:
         self._fit, self._signals = fit, fit.problem.dataset.data.signals
         rng, (low, high) = np.random.default_rng(0), np.transpose(list(ranges.values()))
-        points = rng.uniform(low, high, (POINTS, len(low))).T
+        points = normalised(rng.uniform(low, high, (POINTS, len(low))), self._signals.rotation_columns).T
         if self._signals.action_values:
             points[-1] = rng.choice(self._signals.action_values, POINTS)
         self._columns, self._symbols = Columns(fit.formula, points), Symbols(fit.formula, self._signals.variables)
@@ -132,9 +133,7 @@ class Rivals:
     def _candidates(self, fit: Fit, vocabulary: Vocabulary) -> dict[Slot, list[Monomial]]:
         """Short products and the neighbours of present terms, also of variables that follow from others."""
         formula, dataset = fit.formula, fit.problem.dataset
-        others = [
-            variable(column) for column in dataset.data.varying if column not in vocabulary.plain + vocabulary.angles
-        ]
+        others = [variable(column) for column in dataset.data.varying if column not in vocabulary.columns]
         factors = (*vocabulary.factors, *vocabulary.factors_of(formula.units), *others)
         listed = {"numerator": products(factors, 3, FEW), "denominator": products(factors, 2, FEW // 4)}
         listed["hole"] = listed["numerator"]

@@ -12,6 +12,7 @@ from eqlctl.learn.expression.physical import FIELDS, GAIN
 from eqlctl.learn.expression.terms import is_shape
 from eqlctl.learn.fit.problem import Fit
 from eqlctl.learn.fit.rows import RowProblem
+from eqlctl.learn.prepare.kinematics import Motion
 from eqlctl.model.chain import Chain
 from eqlctl.model.form import SIDES, Form
 from eqlctl.model.links import Link
@@ -35,7 +36,7 @@ def form_of(fit: Fit) -> tuple[Form, list[str]]:
         own = {signals.states[slot.key]: symbols.total(slot) for slot in formula.sums if slot.role == "numerator"}
         form = Form.of(dict.fromkeys(still, sympy.S.Zero) | own, mechanics)
     elif is_written(formula):
-        form = _written_form(symbols, dataset.motion.known, signals.states)
+        form = _written_form(symbols, dataset.motion, signals.states)
     else:
         form = Form.of(dict(zip(signals.states, dataset.motion.rates(formula, symbols, len(signals.states)))))
     form, replaced = form.parametrised([*signals.variables, *given.values(), *form.parts], unnamed)
@@ -72,14 +73,12 @@ def name_of(slot: Slot, formula: Formula) -> str:
     return formula.form.written[1][len(formula.form.columns) + unknowns.index(slot)].name
 
 
-def _written_form(symbols: Symbols, pairs: Sequence[tuple[int, int]], states: Sequence[str]) -> Form:
+def _written_form(symbols: Symbols, motion: Motion, states: Sequence[str]) -> Form:
     formula = symbols.formula
     assert isinstance(formula.form, Given) and formula.form.written
     given, arguments = formula.form.written
     moved = dict(zip(arguments, (symbols.variables[column] for column in formula.form.columns)))
-    rates = dict.fromkeys(range(len(states)), sympy.S.Zero) | {
-        position: symbols.variables[rate] for position, rate in pairs
-    }
+    rates = dict.fromkeys(range(len(states)), sympy.S.Zero) | motion.known_rates(symbols.variables)
     rates |= {slot.key: formula.form.own(symbols, slot) for slot in formula.sums if slot.role == "numerator"}
     rates |= {state: rate.xreplace(moved) for state, rate in zip(formula.form.states, given)}
     parts = {name_of(slot, formula): symbols.total(slot) for slot in formula.sums if slot.role == "hole"}

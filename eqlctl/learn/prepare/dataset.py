@@ -180,7 +180,7 @@ def prepare(trials: list[Trial], delay: float | None = None) -> Dataset:
             notes.append(f"Averaged the samples in groups of {data.stride}, which still resolves the motion.")
 
     width = int(np.clip(scale / data.dt, 1, min(data.usual_length, HORIZON_STEPS[1])))
-    pairs, turns = find_pairs(data, width), find_turns(data, width) if data.signals.rotations else ()
+    pairs, turns = find_pairs(data, width), find_turns(data, width)
     redundant = [each.column for each in following if each.is_wholly and each.column > max(each.leaders, default=0)]
     rates = [*(pair.rate for pair in pairs), *(column for turn in turns for column in turn.spin)]
     vocabulary, motion = vocabulary_of(data, rates, redundant), motion_of(data, pairs, turns)

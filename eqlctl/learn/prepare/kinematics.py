@@ -67,10 +67,13 @@ class Motion:
         """A rate that decays within a step, or whose sensor lags, leads just as one in a map of several substeps."""
         return self.stepping.rule != "rk4" and self.stepping.substeps > 1
 
+    def known_rates(self, variables: Any) -> dict[int, Any]:
+        """Those of the positions and the rotations."""
+        rates = {position: variables[rate] for position, rate in self.known}
+        return rates | {column: rate for turn in self.turns for column, rate in turn.rates(variables).items()}
+
     def rates(self, formula: Formula, values: Values, count: int) -> list[Any]:
-        rates = {position: values.variables[rate] for position, rate in self.known}
-        rates |= {column: rate for turn in self.turns for column, rate in turn.rates(values.variables).items()}
-        rates |= zip(formula.outputs, formula.form.outputs(values))
+        rates = self.known_rates(values.variables) | dict(zip(formula.outputs, formula.form.outputs(values)))
         return [rates.get(state, 0 * values.variables[state]) for state in range(count)]
 
 

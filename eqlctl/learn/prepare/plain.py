@@ -19,7 +19,7 @@ def vocabulary_of(data: Transitions, rates: Sequence[int] = (), followers: Seque
     points = data.points(0)[:, data.valid]
     angles = [column for column in np.flatnonzero(data.signals.is_angle).tolist() if column in data.varying]
     known, plain = [np.ones(points.shape[1]), *np.sin(points[angles]), *np.cos(points[angles])], []
-    for column in data.varying:
+    for column in (each for each in data.varying if each not in data.signals.rotation_columns):
         # Where a sum of states is conserved, any of them may be the one that gives the shortest equations.
         is_state = column < data.states.shape[1]
         if column not in [*angles, *followers] and not is_combination(
@@ -27,7 +27,7 @@ def vocabulary_of(data: Transitions, rates: Sequence[int] = (), followers: Seque
         ):
             known.append(points[column])
             plain.append(column)
-    vocabulary = Vocabulary(len(points), plain, angles)
+    vocabulary = Vocabulary(len(points), plain, angles, data.signals.rotation_columns)
     for rate in sorted(set(rates) & set(plain)):
         vocabulary.add_rate(rate, points[rate].std(), FINEST_SIGN * data.dt * data.quotients[data.valid, rate].std())
     return vocabulary

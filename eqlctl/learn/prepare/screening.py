@@ -62,7 +62,7 @@ def screened(data: Transitions, notes: list[str], clips: list[Clip]) -> Transiti
 def _clipped(data: Transitions, state: int, values: Array) -> Array:
     """A mask of the rows on a declared bound, or piled up on an extreme that the state runs into."""
     signals, clipped = data.signals, np.zeros(len(values), dtype=bool)
-    if signals.is_angle[state] or state not in data.measured:
+    if signals.is_angle[state] or signals.is_rotation[state] or state not in data.measured:
         return clipped
     if signals.observation_bounds:
         clipped |= np.isin(values, signals.observation_bounds[signals.sensors.entries[signals.states[state]]["value"]])

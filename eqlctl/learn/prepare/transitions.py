@@ -128,8 +128,9 @@ class Transitions:
 
     @cached_property
     def spread(self) -> Array:
-        """(states,) deviations. An angle's is at most that of a whole turn."""
-        deviations = self.states.std(axis=0)
+        """(states,) deviations. An angle's is at most that of a whole turn. A rotation has one for its four."""
+        deviations, turned = self.states.std(axis=0), self.signals.rotation_columns
+        deviations[turned] = deviations[turned].max(axis=1, keepdims=True)
         return np.where(self.signals.is_angle, deviations.clip(max=np.pi / np.sqrt(3)), deviations)
 
     @cached_property

@@ -1,6 +1,5 @@
 """Which three signals are the angular velocity of a rotation, and in whose axes."""
 
-from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +12,8 @@ from eqlctl.learn.prepare.transitions import Transitions
 
 GAINS = np.array([1, -1, DEGREE, -DEGREE])  # a rate may be in degrees, and about the opposite axis
 MOST_MISMATCH = 0.5  # of the angular velocity
+SLOW = 0.3  # of the usual axis's rate: a slower axis is not judged by its own
+WIDENINGS, LEAST_WINDOWS = (1, 4, 16), 10
 
 
 class Turn(NamedTuple):
@@ -31,28 +32,32 @@ class Turn(NamedTuple):
 
 
 def find_turns(data: Transitions, width: int) -> tuple[Turn, ...]:
-    """Seen through windows of `width` steps. An input may be the angular velocity too."""
-    signals, window, found = data.signals, windows(data.valid, width), []
-    columns = [each for each in range(len(signals.variables)) if each not in signals.rotation_columns]
-    if len(columns) < 3 * len(signals.rotations):
+    """Seen through windows of `width` steps, or wider ones where noise hides a slow turn."""
+    signals, found = data.signals, []
+    if len(signals.variables) < 7 * len(signals.rotations):
         raise EqlctlError("a rotation needs its angular velocity among the states or the inputs")
-    tried = (window @ data.points()[columns].T)[:, :, None] * GAINS
-    for names, quaternion in zip(signals.rotations, signals.rotation_columns):
-        path, options = data.states[:, quaternion], []
-        for in_body in (True, False):
-            spin = window @ (rotations.turns(path[:-1], path[1:], in_body) / data.seconds[:, None])
-            misses = np.array([((tried - axis[:, None, None]) ** 2).mean(axis=0).ravel() for axis in spin.T])
-            places, gains = np.divmod(misses.argmin(axis=1), len(GAINS))
-            turn = Turn(
-                tuple(quaternion.tolist()), tuple(columns[k] for k in places), tuple(GAINS[gains].tolist()), in_body
-            )
-            shares = misses.min(axis=1) / ((spin**2).mean(axis=0) + (spin**2).mean() / 10 + 1e-300)
-            if shares.max() < MOST_MISMATCH**2 and all(a != b for a, b in combinations(turn.spin, 2)):
-                options.append((misses.min(axis=1).sum(), turn))
-        if not options:
+    for names, quaternion in zip(signals.rotations, signals.rotation_columns.tolist()):
+        widths = {min(width * times, max(width, data.usual_length // LEAST_WINDOWS)) for times in WIDENINGS}
+        mismatch, turn = min(_closest(data, quaternion, each) for each in widths)
+        if not mismatch < MOST_MISMATCH or len(set(turn.spin)) < 3:
             raise EqlctlError(
                 f"no three signals are the angular velocity of {listing(names)}, in rad/s or deg/s; log it, move the "
                 "body about every axis, and name the quaternion's scalar part first"
             )
-        found.append(min(options)[1])
+        found.append(turn)
     return tuple(found)
+
+
+def _closest(data: Transitions, quaternion: list[int], width: int) -> tuple[float, Turn]:
+    """With the share by which it misses, about the worst axis. An input may be the angular velocity too."""
+    window, path, options = windows(data.valid, width), data.states[:, quaternion], []
+    columns = [each for each in range(len(data.signals.variables)) if each not in data.signals.rotation_columns]
+    tried = (window @ data.points()[columns].T)[:, :, None] * GAINS
+    for in_body in (True, False):
+        spin = window @ (rotations.turns(path[:-1], path[1:], in_body) / data.seconds[:, None])
+        misses = np.array([((tried - axis[:, None, None]) ** 2).mean(axis=0).ravel() for axis in spin.T])
+        places, gains = np.divmod(misses.argmin(axis=1), len(GAINS))
+        turn = Turn(tuple(quaternion), tuple(columns[k] for k in places), tuple(GAINS[gains].tolist()), in_body)
+        squares, least = (spin**2).mean(axis=0), misses.min(axis=1)
+        options.append((least.sum(), float(np.sqrt(least / (squares + SLOW**2 * squares.mean() + 1e-300)).max()), turn))
+    return min(options)[1:]

@@ -41,6 +41,7 @@ def widened(
             dataset.motion,
             known=tuple((column(position), column(rate)) for position, rate in dataset.motion.known),
             positions=tuple(map(column, dataset.motion.positions)),
+            turns=tuple(each._replace(spin=tuple(map(column, each.spin))) for each in dataset.motion.turns),
         ),
         vocabulary=vocabulary,
         followers=tuple(each._replace(column=shifted(each.column)) for each in dataset.followers),

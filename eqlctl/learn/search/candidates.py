@@ -143,6 +143,7 @@ class Candidates:
         dataset, weak, found = self.weak.dataset, self.weak, self
         joints, vocabulary = dataset.motion.known, dataset.vocabulary
         has_joints = 2 <= len(joints) <= MAX_JOINTS and {rate for _, rate in joints} == set(dataset.learned)
+        has_joints &= not dataset.motion.turns
         is_settled = is_short(self.explicit) and weak.miss(self.explicit) < SETTLED * weak.precision
         # Computed rates are too blurred to settle anything.
         if (is_settled and not dataset.data.signals.derived) or not (

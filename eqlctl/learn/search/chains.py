@@ -10,7 +10,7 @@ from eqlctl.learn.expression import Columns, Formula, Monomial, Slot, argument, 
 from eqlctl.learn.expression.chain import RigidChain, link_term
 from eqlctl.learn.expression.physical import FIELDS, GAIN, GRAVITY
 from eqlctl.learn.fit.inverse import InverseProblem
-from eqlctl.learn.fit.problem import Fit, fit_constants, refitted
+from eqlctl.learn.fit.problem import STEPS, Fit, fit_constants, refitted
 from eqlctl.learn.fit.shooting import SEARCH_STEPS, STABLE_RATE
 from eqlctl.learn.fit.weak import WeakForm
 from eqlctl.learn.fit.whiteness import is_explained, is_nearly_white
@@ -49,21 +49,21 @@ def inverse_fit(dataset: Dataset, budget: Budget, rng: np.random.Generator) -> F
     vocabulary, (positions, rates) = dataset.vocabulary, map(list, zip(*dataset.motion.known))
     sizes = dataset.data.points()[drives.columns][:, dataset.training].std(axis=1)
     problem = InverseProblem(dataset, dataset.training, rates, sizes, budget)
-    frictions = [[(each,) for each in (variable(rate), *smooth_signs(vocabulary, rate))] for rate in rates]
     with budget.share(1 / 2):
-        found = best_geometry(
-            _samples(problem, drives, frictions), dataset.data.signals.is_angle[positions], budget, rng
-        )
+        found = best_geometry(_samples(problem, drives), dataset.data.signals.is_angle[positions], budget, rng)
     start = _first_formula(dataset, drives, found)
 
     # The bodies go first, on the geometry as it was found. Gravity sets the unit of length, unless a joint slides.
     places = np.arange(len(rates) * len(FIELDS)).reshape(len(rates), -1)[:, [*range(GEOMETRY.stop), GAIN]]
     gravity = len(rates) * len(FIELDS)
     held, gauge = [*places.ravel(), gravity], [*places[~found.is_free], *[gravity] * (not any(found.slides))]
-    fit = fit_constants(problem, replace(start, fixed=start.fixed | set(map(link_term, held))))
-    freed = fit and replace(fit.formula, fixed=start.fixed | set(map(link_term, gauge)))
-    fit = freed and fit_constants(problem, freed, steps=FIRST_STEPS)
-    return fit and next(iter(search(problem, [fit.formula], propose_forces, vocabulary, EFFORT)), None)
+    formula, switches = start, {term for term in start.terms if term[0].role == "argument"}
+    for places, steps in ((held, STEPS), (gauge, FIRST_STEPS)):
+        fixed = start.fixed | switches | set(map(link_term, places))
+        if not (fit := fit_constants(problem, replace(formula, fixed=fixed), steps=steps)):
+            return None
+        formula = replace(fit.formula, fixed=fixed - switches)
+    return next(iter(search(problem, [formula], propose_forces, vocabulary, EFFORT)), None)
 
 
 def calibrated_chain(inverse: Fit, propose: Propose | None) -> Fit:
@@ -98,15 +98,21 @@ def _stable_substeps(fit: Fit) -> int:
 
 
 def _first_formula(dataset: Dataset, drives: Drives, found: Geometry) -> Formula:
-    """Usual bodies on the geometry that was found, each driven by its input, with viscous friction at 0."""
+    """Usual bodies on the geometry that was found, each driven by its input, with friction at 0."""
     geometry, rates = found.table[:, GEOMETRY], [rate for _, rate in dataset.motion.known]
     rest = np.column_stack([usual_links(drives.inertias * found.gains), found.gains])
     form = RigidChain(dataset.motion.known, found.slides, np.append(np.hstack([0 * geometry, rest]), GRAVITY))
     values = np.append(np.hstack([geometry, rest]), found.gravity).tolist()
     inputs = [(Slot("force", rate), (variable(column),)) for rate, column in zip(rates, drives.columns)]
+    frictions = [(Slot("force", rate), each) for rate in rates for each in _frictions(dataset, rate)]
     start = Formula().changed({link_term(place): value for place, value in enumerate(values)})
     start = start.pinned(dict(zip(inputs, drives.signs.tolist()))).joined(_units(dataset))
-    return replace(start.changed({(Slot("force", rate), (variable(rate),)): 0.0 for rate in rates}), form=form)
+    return replace(start.changed(dict.fromkeys(frictions, 0.0)), form=form)
+
+
+def _frictions(dataset: Dataset, rate: int) -> list[Monomial]:
+    """Viscous and dry."""
+    return [(each,) for each in (variable(rate), *smooth_signs(dataset.vocabulary, rate))]
 
 
 def _units(dataset: Dataset) -> Formula:
@@ -122,7 +128,7 @@ def _units(dataset: Dataset) -> Formula:
     )
 
 
-def _samples(problem: InverseProblem, drives: Drives, frictions: list[list[Monomial]]) -> Samples:
+def _samples(problem: InverseProblem, drives: Drives) -> Samples:
     """Means over evenly spread windows."""
     rows, columns = problem.rows, Columns(_units(problem.dataset), problem.rows.points)
 
@@ -135,6 +141,8 @@ def _samples(problem: InverseProblem, drives: Drives, frictions: list[list[Monom
         rates=means(rows.points[problem.rates]),
         accelerations=means(rows.targets),
         inputs=means(rows.points[drives.columns] * drives.signs[:, None]),
-        friction=means(np.array([columns.stacked(each) for each in frictions]).transpose(1, 0, 2)),
+        friction=means(
+            np.array([columns.stacked(_frictions(problem.dataset, rate)) for rate in problem.rates]).transpose(1, 0, 2)
+        ),
         inertias=drives.inertias,
     )

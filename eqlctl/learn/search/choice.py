@@ -23,7 +23,7 @@ RIGID = 0.2  # of each input's deviation: a chain that misses by more is no acco
 def select(dataset: Dataset, proposer: Proposer, budget: Budget, seed: int) -> Selection:
     """The likelier of the two is searched for first, and the other only while there is doubt. Each has the whole work.
 
-    Terms can be read, so where both are found a chain has to predict clearly better.
+    Terms that explain the data win, since they can be read. Of two approximations, the second must be clearly better.
     """
     if not may_be_chain(dataset):
         return select_terms(dataset, proposer, budget, seed)
@@ -45,7 +45,8 @@ def select(dataset: Dataset, proposer: Proposer, budget: Budget, seed: int) -> S
         terms = select_terms(dataset, proposer, budget, seed)
     if not terms or is_explained(terms.chosen) or is_explained(chain):
         return terms if terms and is_explained(terms.chosen) else found
-    return found if prediction_loss(chain) < prediction_loss(terms.chosen) - CLEARLY_BETTER else terms
+    first, second = (terms, found) if joints <= FEW_JOINTS else (found, terms)
+    return second if prediction_loss(second.chosen) < prediction_loss(first.chosen) - CLEARLY_BETTER else first
 
 
 def _miss(inverse: Fit) -> float:
@@ -55,5 +56,5 @@ def _miss(inverse: Fit) -> float:
 def _may_be_linear(inverse: Fit) -> bool:
     """Whether a plain regression explains every input about as well, as it does on a gantry."""
     problem = inverse.problem
-    misses = np.hypot(inverse.attempt.residual.std(axis=1), problem.floors) / problem.sizes
+    misses = np.hypot(np.median(np.abs(inverse.attempt.residual), axis=1), problem.floors) / problem.sizes
     return bool((find_drives(problem.dataset, problem.budget).misses < OUTCLASSED * misses).all())

@@ -19,7 +19,7 @@ LEAST_INERTIAL = 1 / 30  # of an input: where friction hides an inertia, it is t
 class Drives(NamedTuple):
     """For each joint: its input's column, that input's sign, and about the inertia that it feels.
 
-    `misses` are the share of each input that the regression leaves.
+    `misses` are the median of what the regression leaves of each input, over its deviation.
     """
 
     columns: list[int]
@@ -52,5 +52,5 @@ def find_drives(dataset: Dataset, budget: Budget) -> Drives:
     order = linear_sum_assignment(strengths, maximize=True)[1]
     order = order if strengths[joints, order].sum() > strengths.trace() + np.log(REORDERING) else joints
     inertias = np.maximum(np.abs(slopes[order, joints]), LEAST_INERTIAL * deviations[order] / motion[:size].std(axis=1))
-    misses = (inputs - slopes @ motion).std(axis=1) / deviations
+    misses = np.median(np.abs(inputs - slopes @ motion), axis=1) / deviations
     return Drives([columns[each] for each in order], np.sign(shares[order, joints]), inertias, misses[order])

@@ -17,10 +17,11 @@ from eqlctl.learn.expression.spatial import Slopes
 from eqlctl.learn.fit.inverse import LINK_WORK
 from eqlctl.learn.fit.solver import LevenbergMarquardt
 
-MISS = 0.02  # of an input's deviation: what a sample is taken to be off by, which weighs the data against the priors
+MISS = 0.04  # of an input's deviation: about what a real arm's log is off by, which weighs it against the priors
 GAIN_DOUBT, INERTIA_DOUBT = 2.0, 10.0  # the deviation of a gain's logarithm, and of an inertia over the usual one
 STARTS, FIRST_STEPS, LATER_STEPS, KEPT = 6, 12, 40, 2  # in a round: so many go a few steps, and the best few go on
 ROUNDS, AGREEING = 4, 0.03  # of the loss: two starts that end this close have found the same chain
+AT_REST = 0.1  # of a rate's deviation
 SETTLED = 2e-3  # in loss
 WEIGHTLESS = 3  # one start in so many has no gravity, as when a robot's own controller cancels it
 
@@ -105,7 +106,9 @@ class Geometry:
 
     @cached_property
     def _weights(self) -> Array:
-        return 1 / (MISS * self.samples.inputs.std(axis=0))[:, None]
+        """(n, joints, 1). Dry friction holds a joint at rest against any force, so there its input says nothing."""
+        is_moving = np.abs(self.samples.rates) > AT_REST * self.samples.rates.std(axis=0)
+        return (is_moving / (MISS * self.samples.inputs.std(axis=0)))[..., None]
 
     @property
     def _precisions(self) -> Array:
@@ -128,7 +131,10 @@ class Geometry:
         links = np.concatenate([self._slopes.by_inertia, samples.accelerations[..., None, None] * own], axis=3)
         parts = [links / self.gains[:, None, None], samples.friction[:, :, None] * own]
         columns = np.concatenate([part.reshape(count, size, -1) for part in parts], axis=2) * self._weights
-        columns, target = columns.reshape(count * size, -1) * self._units, (samples.inputs * self._weights.T).ravel()
+        columns, target = (
+            columns.reshape(count * size, -1) * self._units,
+            (samples.inputs * self._weights[..., 0]).ravel(),
+        )
         gram = columns.T @ columns
         factor = cho_factor(gram + np.diag(1 + 1e-12 * gram.diagonal()), check_finite=False)
         linear = cho_solve(factor, columns.T @ target, check_finite=False)

@@ -35,10 +35,10 @@ def fit_given(model: Model, dataset: Dataset, budget: Budget) -> Fit:
         if model.equations[model.states[position]].is_Symbol
     )
     stepping = model.stepping if model.stepping.rule != "rk4" and dataset.data.is_uniform else dataset.motion.stepping
-    dataset = replace(
-        dataset, motion=replace(dataset.motion, stepping=stepping, known=known, positions=tuple(model.rates))
-    )
-    sums: dict[Slot, Polynomial] = {Slot("numerator", state): {} for state in dataset.learned}
+    positions = tuple(np.flatnonzero(model.is_position).tolist())
+    dataset = replace(dataset, motion=replace(dataset.motion, stepping=stepping, known=known, positions=positions))
+    turned = [state for state in dataset.data.moving if model.signals.is_rotation[state]]
+    sums: dict[Slot, Polynomial] = {Slot("numerator", state): {} for state in sorted({*dataset.learned, *turned})}
     sums |= {Slot("parameter", place): {(): value} for place, value in enumerate(parameters.values())}
     blank = dataset.vocabulary.blank
     stops = tuple(

@@ -181,7 +181,7 @@ def _propose(fit: Fit, vocabulary: Vocabulary) -> Terms:
     """A lagging sensor's rate takes no more terms, and a power does not grow into a series."""
     formula = fit.formula
     terms = propose_for(formula, propose_products)(fit, vocabulary)
-    sensors = set(formula.outputs) - {*vocabulary.plain, *vocabulary.angles}
+    sensors = set(formula.outputs) - set(vocabulary.columns)
     powers = {factor for factor in vocabulary.factors_of(formula.units) if KINDS[factor.kind].has_exponent}
 
     def is_series(slot: Slot, monomial: Monomial) -> bool:
