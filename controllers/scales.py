@@ -87,7 +87,9 @@ def scales_of(
     for state in range(len(model.signals.logged), count):  # an input may act through a hidden lag
         reach = min(size[state], push[state] / (np.median(np.abs(by_state[:, state, state])) + 1e-300))
         push += reach * np.median(np.abs(by_state[:, :, state]), axis=0) * (push == 0) * (1 - model.is_position)
-    paces = []
+    # A thrust that turns with a body pushes sideways by as much as a turn tilts it.
+    tilts = np.median(np.linalg.norm(by_state[:, :, turned.ravel()], axis=2), axis=0) * ROTATION_SIZE
+    push, paces = np.maximum(push, tilts * (1 - model.is_position)), []
     for state in range(count):
         if state in model.rates:
             rate, gain = model.rates[state]
@@ -97,7 +99,7 @@ def scales_of(
             paces.append(np.sqrt(abs(gain) * push[rate] / size[state]))
         elif not model.is_rate[state]:
             paces.append(push[state] / size[state])
-    radians = np.linalg.norm(by_state[0][np.ix_(turned.ravel(), model.spins)], axis=0) / ROTATION_SIZE + 1e-300
+    radians = np.linalg.norm(by_state[0, turned.ravel()][:, model.spins], axis=0) / ROTATION_SIZE + 1e-300
     paces += np.sqrt(radians * push[model.spins]).tolist()
     pace = max(swings, min((each for each in paces if each > 0), default=0.0)) or 0.1 / model.dt
     # A target that crosses a state's size sooner than that sets the pace itself.

@@ -25,7 +25,7 @@ def as_symbols(matrices: list[ca.SX]) -> tuple[ca.SX, ca.SX, list[ca.SX]]:
 def vectorised(function: ca.Function) -> ca.Function:
     """As `function.map(WIDTH)`, for one of SX whose arguments and single result are dense columns."""
     given = [ca.MX.sym("given", function.numel_in(index), WIDTH) for index in range(function.n_in())]
-    rows, work, results = [ca.horzsplit(each.T) for each in given], {}, {}
+    rows, work, results = [ca.horzsplit(each.T) for each in given], dict[int, ca.MX](), dict[int, ca.MX]()
     for step in range(function.n_instructions()):
         operation, sources, places = (
             read(step) for read in (function.instruction_id, function.instruction_input, function.instruction_output)

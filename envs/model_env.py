@@ -12,6 +12,7 @@ from gymnasium.vector.utils import batch_space
 from numpy.typing import ArrayLike
 
 from eqlctl.arrays import Array, wrap
+from eqlctl.data.rotations import is_rotation, normalised
 from eqlctl.data.signals import Part, float32_bounds
 from eqlctl.errors import EqlctlError, listing, require_known, require_whole
 from eqlctl.model.model import DIVERGED, Model
@@ -74,6 +75,8 @@ class _Machines:
             logged = self._signals.logged
             if state.shape not in (self.states.shape[1:], (len(logged),)) or not np.isfinite(state).all():
                 raise EqlctlError(f"a start is one finite number for each of {listing(logged)}")
+            if not is_rotation(state[self._signals.rotation_columns]).all():
+                raise EqlctlError(f"a start needs a unit quaternion in each of {listing(self._signals.rotations)}")
             self.states[row] = self._tidy(self.model.completed(state) if len(state) == len(logged) else state)
         self._steps[rows], self._sent[:, rows] = 0, self._signals.neutral()
 
@@ -123,10 +126,12 @@ class _Machines:
         if self._start:
             return self._start(rng)
         record = self.model.record
-        return rng.uniform(*np.transpose([record.ranges[name] if record else (-1, 1) for name in self._signals.logged]))
+        ranges = [record.ranges[name] if record else (-1, 1) for name in self._signals.logged]
+        return normalised(rng.uniform(*np.transpose(ranges)), self._signals.rotation_columns)
 
     def _tidy(self, states: Array) -> Array:
-        """Angles wrapped, and other states clipped to the source env's bounds, as that env clips them."""
+        """Angles wrapped, rotations at norm 1, and other states clipped to the bounds at which the source env clips."""
+        states = normalised(states, self._signals.rotation_columns)
         return np.where(self._signals.is_angle, wrap(states), states).clip(*self._state_bounds)
 
 
@@ -175,6 +180,7 @@ class ModelEnv(gym.Env):
         self.observes, self.input_names = model.signals.sensors.observes, model.signals.without_disturbances.inputs
         self.order = 1 if model.signals.sensors.states == model.signals.logged else 2
         self.angles = tuple(name for name in model.angles if name in model.signals.sensors.states)
+        self.rotations = model.rotations
 
     @property
     def state(self) -> Array:

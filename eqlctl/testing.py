@@ -1,7 +1,8 @@
 """Assertions for regression tests on identified models.
 
 `expected` is a `Model`, or a mapping from state names to SymPy expressions or text. Only the states that it names
-are checked, and its algebraic form does not matter.
+are checked, and its algebraic form does not matter. A rigid chain has no terms, so there `rtol` bounds the RMS error of
+each acceleration.
 """
 
 from collections.abc import Mapping, Sequence
@@ -12,8 +13,10 @@ import sympy
 
 from eqlctl.data.trial import Trial
 from eqlctl.errors import EqlctlError, require_known, require_positive
+from eqlctl.model.chain import Chain
 from eqlctl.model.form import SIDES
 from eqlctl.model.model import Model
+from eqlctl.model.operators import Program, operations
 from eqlctl.model.parsing import as_expression
 from eqlctl.model.printing import show
 from eqlctl.model.terms import Place, normal_forms
@@ -21,6 +24,7 @@ from eqlctl.model.terms import Place, normal_forms
 __all__ = ["assert_equations", "assert_parameters", "assert_predicts", "assert_terms", "differences"]
 
 _EXACT = 1e-3
+_POINTS = 1000
 
 Expected = Model | Mapping[str, Any]
 
@@ -73,8 +77,11 @@ def differences(model: Model, expected: Expected, *, rtol: float = 0.01) -> list
     if not equations:
         raise EqlctlError("no expected equation was given, so nothing would be checked")
     require_known(equations, model.states, "state")
-    lines = []
+    lines, models = [], [each for each in (model, expected) if isinstance(each, Model)]
     for state, given in equations.items():
+        if any(isinstance(each.mechanics, Chain) and state in each.solved for each in models):
+            lines += _gaps(model, state, expected if isinstance(expected, Model) else given, rtol)
+            continue
         truth = as_expression(given, model.signals.variables)
         require_known([symbol.name for symbol in truth.free_symbols], model.signals.variables, "symbol")
         truth = truth.xreplace({symbol: sympy.Symbol(symbol.name) for symbol in truth.free_symbols})
@@ -97,6 +104,23 @@ def differences(model: Model, expected: Expected, *, rtol: float = 0.01) -> list
             if np.isfinite(end) and not (np.isfinite(found_end) and abs(found_end - end) <= rtol * (abs(end) or 1)):
                 lines.append(f"the {side} {state} differs: found {found_end:.6g}, expected {end:.6g}")
     return lines
+
+
+def _gaps(model: Model, state: str, expected: Any, rtol: float) -> list[str]:
+    """A rigid chain has no terms, so its accelerations are compared, at points spread over the ranges of its data."""
+    if rtol == np.inf:
+        raise EqlctlError("a rigid chain has links and no terms; check it with assert_equations or assert_predicts")
+    names, count = model.signals.variables, len(model.states)
+    points = model.usual_points(_POINTS)
+    if isinstance(expected, Model):
+        require_known(expected.signals.variables, names, "variable")
+        x, u = (points[:, list(map(names.index, each))] for each in (expected.states, expected.inputs))
+        truth = expected.derivative(x, u)[:, expected.states.index(state)]
+    else:
+        (truth,) = Program([as_expression(expected, names)], names).run(operations("numpy"), list(points.T))
+    found = model.derivative(points[:, :count], points[:, count:])[:, model.states.index(state)]
+    gap = np.linalg.norm(found - truth) / (np.linalg.norm(truth + 0 * found) + 1e-300)
+    return [] if gap <= rtol else [f"{state}' is {gap:.2%} off (RMS), over the ranges of the data"]
 
 
 def _size_of_parts(model: Model, state: str, truth: sympy.Expr, found: dict[Place, float]) -> dict[Place, float]:

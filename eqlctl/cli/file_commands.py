@@ -4,7 +4,7 @@ import zipfile
 from collections.abc import Mapping, Sequence
 from enum import StrEnum
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
@@ -46,6 +46,7 @@ def fit(
     states: Annotated[str | None, typer.Option(metavar="COLUMNS", help="The logs' state columns.")] = None,
     inputs: Annotated[str | None, typer.Option(metavar="COLUMNS", help="The logs' input columns.")] = None,
     angles: options.Angles = None,
+    rotations: options.Rotations = None,
     disturbances: options.Disturbances = None,
     order: Annotated[int, typer.Option(help="2 if the states are positions alone.")] = 1,
     degrees: Degrees = None,
@@ -70,10 +71,11 @@ def fit(
 
     report = report or out.parent / f"{out.stem}.report.html"
     options.require_apart([out, report], [*data, *filter(None, [known])])
-    if not time and (time_unit or states or inputs or angles or disturbances or order != 1 or degrees is not None):
+    texts = {"states": states, "inputs": inputs, "angles": angles, "disturbances": disturbances}
+    columns = {kind: options.names(text) for kind, text in texts.items()}
+    if not time and (time_unit or any(texts.values()) or rotations or order != 1 or degrees is not None):
         raise EqlctlError("options that describe a log's columns need --time; a trials file describes itself")
-    columns = {"states": states, "inputs": inputs, "angles": angles, "disturbances": disturbances}
-    trials = _read(data, time, time_unit, {kind: options.names(text) for kind, text in columns.items()}, order, degrees)
+    trials = _read(data, time, time_unit, {**columns, "rotations": options.quaternions(rotations)}, order, degrees)
     equations = read_known(known, trials[0].signals.states) if known else None
     model = eqlctl.identify(
         trials,
@@ -112,7 +114,7 @@ def check(
     derived = loaded.signals.derived
     states = [name for name in loaded.signals.logged if name not in derived]
     columns = {"states": states, "inputs": loaded.inputs, "angles": angles, "disturbances": loaded.disturbances}
-    trials = _read(data, time, time_unit, columns, 1 + bool(derived), degrees)
+    trials = _read(data, time, time_unit, {**columns, "rotations": loaded.rotations}, 1 + bool(derived), degrees)
     score = loaded.score(trials, horizon=horizon)
     print(
         *dict.fromkeys(note for trial in trials for note in trial.notes), f"Error {score.error:.3g}; {score}", sep="\n"
@@ -163,7 +165,7 @@ def _read(
     paths: list[Path],
     time: str | None,
     time_unit: str | None,
-    columns: Mapping[str, Sequence[str]],
+    columns: Mapping[str, Sequence[Any]],
     order: int,
     degrees: bool | None,
 ) -> list["Trial"]:

@@ -27,6 +27,9 @@ Observes = Annotated[
     str | None, Option(metavar="NAMES", help="Each observation entry, such as x,cos(a),sin(a),_ where _ skips one.")
 ]
 Angles = Annotated[str | None, Option(metavar="NAMES", help="The states that are angles.")]
+Rotations = Annotated[
+    str | None, Option(metavar="NAMES", help="The states that are unit quaternions, scalar first, such as qw,qx,qy,qz.")
+]
 Disturbances = Annotated[
     str | None, Option(metavar="NAMES", help="The signals that are measured and never commanded, such as the wind.")
 ]
@@ -39,6 +42,11 @@ Limits = Annotated[list[str] | None, Option(metavar="NAME=LOW:HIGH,...", help="L
 
 def names(text: str | None) -> list[str]:
     return [name.strip() for name in text.split(",")] if text else []
+
+
+def quaternions(text: str | None) -> list[list[str]]:
+    found = names(text)
+    return [found[start : start + 4] for start in range(0, len(found), 4)]
 
 
 def observed(text: str | None) -> list[str | None] | None:

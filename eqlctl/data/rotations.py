@@ -13,7 +13,7 @@ NORM_SLACK = 0.25  # beyond any sensor's noise: four numbers whose norm is farth
 Rotations = Iterable[Sequence[str]]
 
 
-def as_rotations(rotations: Rotations) -> tuple[tuple[str, ...], ...]:
+def as_rotations(rotations: Rotations) -> tuple[Any, ...]:
     """Four names alone are one rotation."""
     found = list(rotations) if isinstance(rotations, Iterable) else [rotations]
     found = [found] if found and all(isinstance(each, str) for each in found) else found  # type: ignore[list-item]

@@ -57,7 +57,7 @@ def fitted_to(
     ]
     unseen = tuple(name for name in own.logged if name not in theirs.states)
     states = {"states": theirs.states + unseen + own.hidden, "derived": unseen, "hidden": own.hidden}
-    signals = theirs.replace(inputs=inputs, angles=own.angles, input_bounds=bounds, **states)
+    signals = theirs.replace(inputs=inputs, angles=own.angles, rotations=own.rotations, input_bounds=bounds, **states)
     if dt is None and own.observation_space and getattr(env.unwrapped, "dt", None) is None:
         dt = model.dt
     return replace(model, signals=signals, dt=step_of(env, signals, dt))

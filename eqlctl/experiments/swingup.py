@@ -36,6 +36,7 @@ class SwingUp:
     seconds: float = 10.0
     observes: Sequence[str | None] | None = None
     angles: Sequence[str] = ()
+    rotations: Sequence[Sequence[str]] = ()
     disturbances: Sequence[str] = ()
     dt: float | None = None
     action_values: Sequence[float] | None = None
@@ -75,6 +76,7 @@ def swing_up(job: SwingUp, out: Path | None = None) -> Result:
                 seed=job.seed,
                 observes=job.observes,
                 angles=job.angles,
+                rotations=job.rotations,
                 disturbances=job.disturbances,
                 dt=job.dt,
                 action_values=job.action_values,

@@ -71,8 +71,8 @@ def as_latex(equations: Equations, mechanics: Mechanics | Chain | None, bounds: 
 
 def chain_heading(chain: Chain) -> str:
     return (
-        f"A rigid chain, M(q) q̈ + C(q, q̇) + g(q) = Q, under gravity {float(chain.gravity):.4g}. Its links, in modified "
-        "Denavit–Hartenberg form:"
+        f"A rigid chain, M(q) q̈ + C(q, q̇) + g(q) = Q, under gravity {float(chain.gravity):.4g}. Many sets of links "
+        "move alike;\nthis is one, in modified Denavit–Hartenberg form:"
     )
 
 

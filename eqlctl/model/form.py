@@ -60,11 +60,11 @@ class Form(Schema):
         mechanics: Mechanics | Chain | None = None,
         parts: Mapping[str, sympy.Expr] | None = None,
     ) -> "Form":
-        field, kind = ("chain", ChainTrees) if isinstance(mechanics, Chain) else ("mechanics", MechanicsTrees)
-        trees = kind(**{name: getattr(mechanics, name) for name in kind.model_fields}) if mechanics else None
-        return cls(equations=dict(equations), **{field: trees}, parts=dict(parts or {})).mapped(
-            lambda expression, _: to_tree(expression)
-        )
+        form = cls(equations=dict(equations), parts=dict(parts or {}))
+        if mechanics:
+            field, kind = ("chain", ChainTrees) if isinstance(mechanics, Chain) else ("mechanics", MechanicsTrees)
+            form = form.replace(**{field: kind(**{name: getattr(mechanics, name) for name in kind.model_fields})})
+        return form.mapped(lambda expression, _: to_tree(expression))
 
     def mapped(self, change: Callable[[Any, str], Any]) -> "Form":
         """With `change(tree, place)` in place of each tree. Both halves of the mass matrix share their places."""

@@ -130,7 +130,11 @@ class Model:
         )
         form = Form.of({str(name): as_expression(rate, names) for name, rate in equations.items()})
         form.in_sympy(symbols_of(names))  # refuses an unknown symbol, before the numbers have names
-        form, values = (form, named.values) if parameters else form.parametrised(signals.variables)
+        # The halves in a quaternion's rates are structure.
+        turning = {name: form.equations[name] for name in chain(*signals.rotations)}
+        bare = form.replace(equations=form.equations | dict.fromkeys(turning, 0))
+        bare, values = (bare, named.values) if parameters else bare.parametrised(signals.variables)
+        form = bare.replace(equations=bare.equations | turning)
         model = cls(signals, form, Estimates(values=values), dt)
         stepping = stable_stepping(model._derivative, len(model.states), np.reshape(signals.input_bounds, (-1, 2)), dt)
         return model if stepping == model.stepping else replace(model, stepping=stepping)
@@ -489,6 +493,11 @@ class Model:
         return np.array(
             [self.record.ranges.get(name, (-1, 1)) if self.record else (-1, 1) for name in self.signals.variables]
         )
+
+    def usual_points(self, count: int) -> Array:
+        """(count, variables), spread evenly over those ranges, and the same at each call."""
+        low, high = self.usual_ranges.T
+        return np.random.default_rng(0).uniform(low, high, (count, len(low)))
 
     def in_my_order(self, trials: Trial | Iterable[Trial]) -> list[Trial]:
         """The trials with exactly this model's columns, matched by name. Hidden states are estimated from the past."""

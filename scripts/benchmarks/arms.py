@@ -10,10 +10,10 @@ import casadi as ca
 import compiled
 import harness
 import numpy as np
+from crocoddyl_peer import Crocoddyl
 
 import eqlctl
 from eqlctl.arrays import Array
-from eqlctl.controllers.episode import Step
 from eqlctl.envs.chains import Chain
 from eqlctl.experiments.grid import grid
 
@@ -32,52 +32,6 @@ def arm(joints: int, friction: float) -> Chain:
 def learned(env: Chain, seed: int) -> eqlctl.Model:
     """From short trials, since these motors would soon spin the rods faster than the samples can follow."""
     return eqlctl.identify(eqlctl.collect(env, seed=seed, trials=20, seconds=1.0), seed=seed)
-
-
-class Crocoddyl:
-    """One warm BoxFDDP iteration a step on the true model, with RK4 and one thread. Only `solve` is timed."""
-
-    def __init__(self, env: Chain, weights: Array, stages: int, stride: int, final: float) -> None:
-        import crocoddyl
-        import pinocchio
-
-        robot, joints, self._stride = pinocchio.Model(), len(env.angles), stride
-        rod = pinocchio.Inertia(MASS, np.array([0, 0, LENGTH / 2]), MASS * LENGTH**2 / 12 * np.diag([1, 1, 1e-9]))
-        for joint in range(joints):
-            place = pinocchio.SE3(np.eye(3), np.array([0, 0, LENGTH * bool(joint)]))
-            added = robot.addJoint(joint, pinocchio.JointModelRY(), place, f"joint{joint}")
-            robot.appendBodyToJoint(added, rod, pinocchio.SE3.Identity())
-        robot.effortLimit = np.array(env.action_space.high, dtype=float)  # type: ignore[attr-defined]
-        state, data = crocoddyl.StateMultibody(robot), robot.createData()
-        self._holding = partial(pinocchio.computeGeneralizedGravity, robot, data)
-        self._residuals = crocoddyl.ResidualModelState(state, joints), crocoddyl.ResidualModelControl(state, joints)
-        seconds, models = stride * env.dt, []
-        for factor, step in ((1, seconds), (final * seconds, 0.0)):
-            costs = crocoddyl.CostModelSum(state, joints)
-            for name, residual, each in zip("xu", self._residuals, np.split(weights, [2 * joints])):
-                activation = crocoddyl.ActivationModelWeightedQuad(each)
-                costs.addCost(name, crocoddyl.CostModelResidual(state, activation, residual), factor)
-            flow = crocoddyl.DifferentialActionModelFreeFwdDynamics(state, crocoddyl.ActuationModelFull(state), costs)
-            models.append(crocoddyl.IntegratedActionModelRK(flow, crocoddyl.RKType.four, step))
-        self._problem = crocoddyl.ShootingProblem(state.zero(), [models[0]] * stages, models[1])
-        self._problem.nthreads = 1
-        self._solver, self._steps = crocoddyl.SolverBoxFDDP(self._problem), 0
-
-    def set_target(self, angles: Array) -> None:
-        self._residuals[0].reference = np.append(angles, 0 * angles)
-        self._residuals[1].reference = self._holding(angles).copy()
-
-    def __call__(self, state: Array) -> Array:
-        solver, self._problem.x0 = self._solver, state
-        if not self._steps:
-            solver.solve([state] * (self._problem.T + 1), [], 100)
-        states, inputs = solver.xs, solver.us
-        if self._steps and self._steps % self._stride == 0:
-            states, inputs = (type(old)([*list(old)[1:], old[len(old) - 1]]) for old in (states, inputs))
-        began = perf_counter()
-        solver.solve(states, inputs, 1)
-        self.last, self._steps = Step("ok", np.empty(0), np.empty(0), perf_counter() - began, 1), self._steps + 1
-        return solver.us[0].copy()
 
 
 def drive(env: Chain, policy: Any, targets: Array, weights: Array, seed: int) -> tuple[Array, float]:

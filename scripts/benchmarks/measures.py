@@ -20,7 +20,9 @@ STANDARD_BOX = (3, np.pi, 5, 15)
 def true_model(env: gym.Env) -> Model:
     plant: Any = env.unwrapped
     inputs = dict(zip(plant.input_names, zip(plant.action_space.low.tolist(), plant.action_space.high.tolist())))
-    return Model.from_equations(plant.true_equations(), inputs=inputs, dt=plant.dt, angles=plant.angles)
+    return Model.from_equations(
+        plant.true_equations(), inputs=inputs, dt=plant.dt, angles=plant.angles, rotations=plant.rotations
+    )
 
 
 def extrapolation_error(model: Model, truth: Model, box: Sequence[float] = STANDARD_BOX) -> float:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import harness
 import numpy as np
 import pandas as pd
+import robots
 import sympy
 
 import eqlctl
@@ -17,6 +18,7 @@ from eqlctl.controllers.estimator import Estimator
 from eqlctl.controllers.scales import scales_of
 from eqlctl.data.signals import Sensors
 from eqlctl.experiments.grid import grid
+from eqlctl.model.mechanics import Mechanics
 from eqlctl.model.stepping import rk4
 
 HORIZON = 0.3
@@ -91,7 +93,7 @@ def predict(data: str, rig: str, method: str, seed: int) -> dict[str, Any]:
     folder, began = Path(data) / rig, perf_counter()
     model = fitted(folder.glob(RIGS[rig].train), RIGS[rig], method, seed)
     seconds = perf_counter() - began
-    if model.mechanics:
+    if isinstance(model.mechanics, Mechanics):
         sizes = [
             sum(len(sympy.Add.make_args(part)) for part in (*row, drive))
             for row, drive in zip(model.mechanics.mass, model.mechanics.drives)
@@ -115,6 +117,23 @@ def textbook(data: str, rig: str, friction: str, seed: int) -> dict[str, Any]:
     model = identify(trials, known=known, find=find, seed=seed)
     found = {"s": perf_counter() - began, "model": str(model)}
     return prediction_errors(model, folder.glob(RIGS[rig].test)) | found
+
+
+def ur10e(data: str, seed: int) -> dict[str, Any]:
+    """The error of the current that the model needs on the other run, in % for each joint."""
+    joints = range(1, 7)
+    states, inputs = ([f"{kind}{k}" for kind in kinds for k in joints] for kinds in ("qw", "i"))
+    rig = Rig("excitation.csv", "point_to_point.csv", states, inputs, states[:6])
+    train, (test,) = (read([Path(data) / "ur10e" / name], rig) for name in rig[:2])
+    identify, began = eqlctl.identify, perf_counter()
+    model = identify(train, seed=seed)
+    found: dict[str, Any] = {"s": perf_counter() - began, "model": str(model)}
+    for least in (0.01, 0.02):
+        errors = 100 * robots.current_errors(model, test, least)
+        found |= {f"mean above {least} rad/s": errors.mean()} | dict(
+            zip((f"{least}: joint {k}" for k in joints), errors)
+        )
+    return found
 
 
 def alarms(data: str, rig: str, seed: int) -> dict[str, Any]:
@@ -162,6 +181,7 @@ if __name__ == "__main__":
         "predict": (predict, grid(rig=RIGS, method=["eql", "lstm"], seed=harness.seeds(1))),
         "known": (textbook, grid(rig=TEXTBOOK, friction=["given", "found"], seed=harness.seeds(1))),
         "free": (free_swing, grid(log=FREE_PENDULUM[:2], every=[1, 20], seed=harness.seeds(1))),
+        "ur10e": (ur10e, grid(seed=harness.seeds(5))),
         "alarms": (alarms, grid(rig=RIGS, seed=harness.seeds(1))),
         "gain": (torque_gain, grid(log=["ddp", "direct_collocation", "sac"], seed=harness.seeds(1))),
     }

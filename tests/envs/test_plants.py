@@ -12,9 +12,10 @@ from gymnasium.utils.env_checker import check_env
 
 import eqlctl
 from eqlctl import EqlctlError
+from eqlctl.data.rotations import normalised
 
 IDS = [name for name in gym.registry if name.startswith("eqlctl/")]
-VARIANTS = [(name, {}) for name in IDS if name != rigs.LAB] + [
+VARIANTS = [(name, {}) for name in IDS if name not in (rigs.LAB, "eqlctl/Arm-v0")] + [
     (measures.STANDARD, measures.varied_plant(seed)) for seed in range(4)
 ]
 
@@ -30,7 +31,7 @@ def test_true_equations_agree_with_mujoco(name, arguments):
     env = gym.make(name, dt=1e-4, timestep=1e-4, **arguments)
     truth, rng = measures.true_model(env), np.random.default_rng(0)
     for _ in range(20):
-        state = rng.uniform(-2, 2, len(truth.states))
+        state = normalised(rng.uniform(-2, 2, len(truth.states)), truth.signals.rotation_columns)
         action = np.float32(rng.uniform(env.action_space.low, env.action_space.high))
         env.reset(options={"state": state})
         after = env.step(action)[-1]["state"]
@@ -43,7 +44,7 @@ def test_picture_follows_the_state(name):
     env = gym.make(name, render_mode="rgb_array")
     env.reset(seed=0)
     hanging = env.render()
-    env.unwrapped.state = 0 * env.unwrapped.state
+    env.unwrapped.state = 0 * env.unwrapped.state + 0.5
     assert hanging.dtype == np.uint8 and hanging.shape[2] == 3
     assert (hanging != env.render()).any(axis=2).sum() > 200
 

@@ -1,8 +1,6 @@
 """Any model gives the same numbers in every backend and export, under any names."""
 
-import ctypes
 import json
-import runpy
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,13 +11,13 @@ import numpy as np
 import pytest
 import sympy
 import torch
+from backends import exported, rates_everywhere
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from systems import PENDULUM_RATE, omega, pendulum_log, pendulum_model, read_pendulum, theta, u, write_log
 
 import eqlctl
 from eqlctl import EqlctlError
-from eqlctl.model.export.source import python_source
 from eqlctl.model.named import clip, deadzone, logistic, wrap
 from eqlctl.model.operators import FUNCTIONS
 from eqlctl.model.stepping import Stepping
@@ -46,31 +44,6 @@ def grown(parts):
 
 LEAVES = st.sampled_from([theta, omega, u, 0.1 * u, sympy.Float(-1 / 3), sympy.Integer(2)])
 EXPRESSIONS = st.recursive(LEAVES, grown, max_leaves=8)
-
-
-def exported(model, library, folder):
-    (folder / "exported.py").write_text(python_source(model, library), encoding="utf-8")
-    return runpy.run_path(folder / "exported.py")
-
-
-def rates_everywhere(model, point, folder):
-    x, inputs = point[: len(model.states)], point[len(model.states) :]
-    model.save(folder / "model.json")
-    values = {sympy.Symbol(name): value for name, value in zip(model.signals.variables, point)}
-    tensors = torch.tensor(x), torch.tensor(inputs)
-    yield eqlctl.load(folder / "model.json").derivative(x, inputs)
-    yield model.to_casadi()(x, inputs).full().ravel()
-    yield model.to_torch()(*tensors)
-    yield exported(model, "numpy", folder)["derivative"](x, inputs)
-    yield exported(model, "torch", folder)["Dynamics"]()(*tensors)
-    yield [complex(rate.xreplace(values)).real for rate in model.equations.values()]
-    if compiled.COMPILER:
-        eqlctl.export_c(model, folder)
-        library, rate = compiled.build(folder, "-Wall", "-Werror", "-Wno-unused"), (ctypes.c_double * len(x))()
-        library.eqlctl_rate(*((ctypes.c_double * len(part))(*part) for part in (x, inputs)), rate)
-        names = (ctypes.c_char_p * len(point)).in_dll(library, "eqlctl_names")
-        assert tuple(name.decode() for name in names) == model.signals.variables
-        yield list(rate)
 
 
 @settings(max_examples=30)

@@ -20,7 +20,8 @@ CLOSE = 0.8  # at which the references return to the middle; the dither's streng
 CROSSING_STRIDES = 6  # in which full input should carry the quickest limited state to its limit
 LEAST_STRIDES = 25  # that the history must hold before a stride grows
 AGREEING = 6  # models in a row that must ask for a longer one: a poor fit asks too, and a longer stride worsens it
-CROSSINGS, DOUBLINGS = 4, (4, 6)  # the horizon, in crossings of the slowest limited state; and from 2⁴ to 2⁶ strides
+CROSSINGS, DOUBLINGS = 4, (4, 8)  # the horizon, in crossings of the slowest limited state; and from 2⁴ to 2⁸ strides
+LONGEST_CROSSING = 64  # strides
 LOOK_AHEAD, LONGEST_HOLD, USUAL_MEMORY, VOTE_MEMORY = 32, 6, 30, 40  # strides
 DAMPING = 5.0  # strides: a state's speed costs as much as the distance that it covers in these
 EFFORT, FIRM_EFFORT = 0.1, 0.01  # the cost of a full input, where that of a state on its limit is 1
@@ -102,7 +103,7 @@ class Steering:
         # What spins freely is only a disturbance. Left in the model, a pole near its top would have to be balanced.
         model = self._holding(model, guard.is_angle & ~guard.is_limited & ~is_tilt)
         is_kept, reach = guard.is_limited | is_tilt, np.where(is_tilt, TILT, guard.reach)[:, None]
-        crossings = _crossings(model.responses(2 ** DOUBLINGS[1]) / reach.T)
+        crossings = _crossings(model.responses(LONGEST_CROSSING) / reach.T)
         self._is_adrift = not model.is_steerable[guard.is_limited].all()
         self._pace(crossings[is_kept])
         self._wander(crossings[guard.is_limited])
@@ -182,7 +183,7 @@ class Steering:
 
     def _responses(self, model: LocalModel) -> Array:
         """(strides, limited readings), as shares of their reach."""
-        return (model.responses(2 ** DOUBLINGS[1]) / self._guard.reach)[:, self._guard.is_limited]
+        return (model.responses(LONGEST_CROSSING) / self._guard.reach)[:, self._guard.is_limited]
 
 
 def _crossings(responses: Array) -> Array:

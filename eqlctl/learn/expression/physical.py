@@ -99,5 +99,10 @@ class Belief:
         return np.append(lengths / LENGTH**2, GRAVITY_DOUBT**-2)
 
 
+def is_physical(values: Array) -> bool:
+    """Whether rigid bodies could have these numbers, with drives of some inertia."""
+    return bool(np.linalg.eigvalsh(_pseudo_inertias(values)).min() > 0)
+
+
 def _pseudo_inertias(values: Array) -> Array:
     return np.tensordot(values[:-1].reshape(-1, len(FIELDS))[:, _POSITIVE], _UNITS, 1)

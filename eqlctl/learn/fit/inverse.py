@@ -58,7 +58,7 @@ class InverseProblem:
         form, columns = formula.form, Columns(formula, self.rows.points)
         assert isinstance(form, RigidChain)
         self.budget.spend(LINK_WORK * self.rows.targets.size, LINK_WORK * len(self.rates))
-        given = np.array([columns.total(Slot("force", rate)) for rate in self.rates])
+        given = np.array(form.forces(columns))
         return InverseAttempt(self, formula, columns, self.rows.smooth(form.needed(columns, self.rows.targets) - given))
 
 
@@ -75,6 +75,7 @@ class InverseAttempt:
         problem.budget.spend(10 * LINK_WORK * rows.targets.size)
         own = np.eye(len(problem.rates))[..., None]
         adjoints = columns.adjoints({Slot("force", rate): each for rate, each in zip(problem.rates, own)})
+        adjoints |= form.by_parameters(columns)
 
         def weigh(changes: Array) -> Array:
             return (rows.smooth(changes) * weights).reshape(len(changes), weights.size)

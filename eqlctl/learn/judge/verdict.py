@@ -10,6 +10,7 @@ import numpy as np
 from eqlctl.arrays import Array, wrap
 from eqlctl.learn.expression import Columns
 from eqlctl.learn.expression.terms import variables_behind
+from eqlctl.learn.fit.inverse import InverseProblem
 from eqlctl.learn.fit.problem import ROUNDING, Fit, fit_constants
 from eqlctl.learn.fit.shooting import ShootingProblem, with_starts_fitted
 from eqlctl.learn.fit.whiteness import gross_misses, is_explained
@@ -76,6 +77,9 @@ def judge(chosen: Fit, others: Sequence[Fit], hidden: int = 0, names: Sequence[s
         verdict = "poor"
     if (added := len(data.signals.hidden)) < hidden:
         notes.append(f"Added {added} of the {hidden} hidden states allowed: no more predicted clearly better.")
+    elif isinstance(final.problem, InverseProblem):
+        misses = ", ".join(f"{share:.1%}" for share in final.scales / final.problem.sizes)
+        notes.append(f"The chain is fitted to the inputs that the motion needs. It typically misses them by {misses}.")
     elif not (is_white or followers or data.signals.hidden):
         notes += _lag_notes(final)
     confounded = tuple(data.signals.variables[each.column] for each in followers)

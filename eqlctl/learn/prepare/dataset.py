@@ -25,6 +25,7 @@ from eqlctl.learn.prepare.turns import find_turns
 from eqlctl.model.stepping import Stepping
 
 MIN_STEPS, MAX_STEPS = 40, 100_000
+UNIT_NORM = 0.002  # by which the norm of a quaternion that is logged to three places may miss 1
 LARGEST = 1e100  # squares of larger values overflow
 PIECE = 2000  # steps kept together when a log is too long to use whole
 STEPS_PER_SCALE, LEAST_COARSE_STEPS = 8, 250  # finer steps than that only repeat each other
@@ -180,7 +181,7 @@ def prepare(trials: list[Trial], delay: float | None = None) -> Dataset:
             notes.append(f"Averaged the samples in groups of {data.stride}, which still resolves the motion.")
 
     width = int(np.clip(scale / data.dt, 1, min(data.usual_length, HORIZON_STEPS[1])))
-    pairs, turns = find_pairs(data, width), find_turns(data, width)
+    pairs, turns = find_pairs(data, width, noise), find_turns(data, width)
     redundant = [each.column for each in following if each.is_wholly and each.column > max(each.leaders, default=0)]
     rates = [*(pair.rate for pair in pairs), *(column for turn in turns for column in turn.spin)]
     vocabulary, motion = vocabulary_of(data, rates, redundant), motion_of(data, pairs, turns)
@@ -230,6 +231,11 @@ def _believed(trials: list[Trial], notes: list[str], clips: list[Clip]) -> Trans
         raise EqlctlError(f"nothing moves: {listing(data.signals.states)} never change within a trial")
     idle = [name for column, name in enumerate(data.signals.variables) if column not in data.varying]
     notes += [f"{name} never varies, so its effect could not be learned." for name in idle]
+    for first in range(len(data.signals.states) - 3):
+        four = slice(first, first + 4)
+        is_unit = np.abs(np.linalg.norm(data.states[:, four], axis=1) - 1).max() < UNIT_NORM
+        if is_unit and not data.signals.is_rotation[four].any() and set(range(first, first + 4)) <= set(data.moving):
+            notes.append(f"{listing(data.signals.states[four])} may be a quaternion. If so, declare them in rotations.")
     return data
 
 

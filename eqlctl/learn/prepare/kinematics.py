@@ -17,6 +17,7 @@ CALIBRATION = 0.05  # by which two sensors of one motion may differ
 NOISY_MISMATCH, EXACT_MISMATCH = 0.5, 0.01  # a gain of 1 marks a rate even in noise; any other must be beyond chance
 UNEXPLAINED = 0.3  # a mismatch of which other variables leave less than this is no noise
 ALIKE = 0.5  # the cosine between a quotient and a state, below which they are not worth relating
+HIDDEN, WIDER = 0.1, 4  # of a position's speed: noise over a window beyond which one that many times wider is tried
 IMPACT = 4.0  # times the miss that most rows stay under
 SURE = 5.0  # standard errors
 FLOW = Stepping(substeps=2)  # where a continuous system starts, until a fit counts the substeps that it needs
@@ -77,8 +78,21 @@ class Motion:
         return [rates.get(state, 0 * values.variables[state]) for state in range(count)]
 
 
-def find_pairs(data: Transitions, width: int) -> list[Pair]:
-    """The positions that have a rate among the states, seen through windows of `width` steps."""
+def find_pairs(data: Transitions, width: int, noise: Array) -> list[Pair]:
+    """The positions that have a rate among the states, seen through windows of `width` steps.
+
+    That follows the quickest state. Where noise then hides the motion of a slow one, it gets wider windows.
+    """
+    pairs, wider = _pairs_through(data, width), min(WIDER * width, data.usual_length // WIDER)
+    motion = (windows(data.valid, wider) @ data.quotients).std(axis=0) if wider > width else np.inf
+    is_hidden = noise / (width * data.dt) > HIDDEN * motion
+    for pair in _pairs_through(data, wider) if is_hidden.any() else ():
+        if is_hidden[pair.position] and pair.has_unit_gain and not any({*pair[:2]} & {*each[:2]} for each in pairs):
+            pairs.append(pair)
+    return sorted(pairs)
+
+
+def _pairs_through(data: Transitions, width: int) -> list[Pair]:
     states, mask = data.signals.states, thinned(data.valid, 4 * width, MOST_ROWS)
     window, points = windows(mask, width)[:, mask], data.points()[:, mask]
     quotients, changes = window @ data.quotients[mask], window @ np.diff(data.states, axis=0)[mask]
@@ -109,7 +123,7 @@ def find_pairs(data: Transitions, width: int) -> list[Pair]:
     for pair in sorted(likely, key=lambda pair: (not pair.has_unit_gain, pair.mismatch)):
         if not any(pair.position == p.position or pair.rate == p.rate or pair[:2] == p[1::-1] for p in pairs):
             pairs.append(pair)
-    return sorted(pairs)
+    return pairs
 
 
 def motion_of(data: Transitions, pairs: list[Pair], turns: tuple[Turn, ...]) -> Motion:

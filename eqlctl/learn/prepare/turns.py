@@ -41,8 +41,8 @@ def find_turns(data: Transitions, width: int) -> tuple[Turn, ...]:
         mismatch, turn = min(_closest(data, quaternion, each) for each in widths)
         if not mismatch < MOST_MISMATCH or len(set(turn.spin)) < 3:
             raise EqlctlError(
-                f"no three signals are the angular velocity of {listing(names)}, in rad/s or deg/s; log it, move the "
-                "body about every axis, and name the quaternion's scalar part first"
+                f"no three signals are the angular velocity of {listing(names)}, in rad/s or deg/s; log it, and "
+                "turn the body about every axis"
             )
         found.append(turn)
     return tuple(found)

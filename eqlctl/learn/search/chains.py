@@ -58,8 +58,8 @@ def inverse_fit(dataset: Dataset, budget: Budget, rng: np.random.Generator) -> F
     gravity = len(rates) * len(FIELDS)
     held, gauge = [*places.ravel(), gravity], [*places[~found.is_free], *[gravity] * (not any(found.slides))]
     formula, switches = start, {term for term in start.terms if term[0].role == "argument"}
-    for places, steps in ((held, STEPS), (gauge, FIRST_STEPS)):
-        fixed = start.fixed | switches | set(map(link_term, places))
+    for kept, steps in ((held, STEPS), (gauge, FIRST_STEPS)):
+        fixed = start.fixed | switches | set(map(link_term, kept))
         if not (fit := fit_constants(problem, replace(formula, fixed=fixed), steps=steps)):
             return None
         formula = replace(fit.formula, fixed=fixed - switches)

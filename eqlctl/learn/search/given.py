@@ -16,8 +16,10 @@ from eqlctl.learn.prepare.dataset import Dataset
 from eqlctl.learn.prepare.widening import estimated, widened
 from eqlctl.learn.search.approximation import approximation
 from eqlctl.learn.search.calibration import denoised, polished
+from eqlctl.learn.search.given_chain import refitted_chain
 from eqlctl.learn.search.outliers import with_fewer_outliers, without_outliers
 from eqlctl.learn.search.unmeasured import recalibrated
+from eqlctl.model.chain import Chain
 from eqlctl.model.model import Model
 
 
@@ -25,6 +27,8 @@ def fit_given(model: Model, dataset: Dataset, budget: Budget) -> Fit:
     parameters = model.parameters
     if len(parameters) > MOST_CONSTANTS:
         raise EqlctlError(f"{len(parameters)} parameters are more than the limit of {MOST_CONSTANTS} for a fit")
+    if isinstance(model.mechanics, Chain) and len(model.states) == 2 * len(model.solved) and not model.bounds:
+        return refitted_chain(model, dataset, budget)
     dataset = dataset.across_clips() if model.hidden or model.bounds else dataset
     for name in model.hidden:
         dataset = widened(dataset, np.zeros(len(dataset.data.states)), name=name, is_angle=name in model.angles)

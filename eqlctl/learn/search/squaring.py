@@ -21,7 +21,7 @@ def squared(fit: Fit) -> Fit:
     They are tried surest first, each given those before. Any other form stays as it is.
     """
     formula = fit.formula
-    if not isinstance(formula.form, RigidChain):
+    if not isinstance(formula.form, RigidChain) or formula.form.has_given_terms:
         return fit
     links = [slot.key for slot, _ in formula.terms if slot.role == "link" and slot.key < len(formula.form.usual) - 1]
     fields = [FIELDS[place % len(FIELDS)] for place in links]

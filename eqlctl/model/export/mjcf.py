@@ -69,7 +69,7 @@ def _body(parent: ElementTree.Element, link: Link, name: str) -> ElementTree.Ele
 def _forces(model: Model, chain: Chain) -> Iterable[tuple[str, Array]]:
     """Each joint's input, and the constants on that, on 1, on the position, on the rate and on the rate's sign."""
     names = model.signals.variables
-    points = dict(zip(names, np.random.default_rng(0).uniform(*model.usual_ranges.T, (PROBES, len(names))).T))
+    points = dict(zip(names, model.usual_points(PROBES).T))
     values = Program(chain.forces, names).run(operations("numpy"), points.values())
     for (position, rate), force in zip(chain.joints, np.broadcast_arrays(*values, np.zeros(PROBES))):
         drive = max(model.inputs, key=lambda name: abs(np.cov(points[name], force)[0, 1]) / points[name].std())
