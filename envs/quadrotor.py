@@ -57,7 +57,7 @@ class Quadrotor(Plant):
         sizes = {"mass": mass, "arm": arm, "twist": twist, "room": room} | dict(zip(("roll", "pitch", "yaw"), inertia))
         require_positive(**sizes, max_thrust=max_thrust)
         require_not_negative(drag=drag, gravity=gravity)
-        self._values = sizes | {"drag": drag, "gravity": gravity}
+        self._values = {name: float(value) for name, value in (sizes | {"drag": drag, "gravity": gravity}).items()}
         super().__init__("quadrotor.xml", self._values, [max_thrust] * 4, [0] * 4, dt=dt, timestep=timestep, **options)
         self.model.dof_damping[:3] = drag
         self.target = {"x": 1.0, "y": -0.5, "z": 0.5}

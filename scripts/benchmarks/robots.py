@@ -45,7 +45,7 @@ def random_links(joints: int, seed: int, slides: int = 0) -> list[Link]:
 
 
 def makers_arm(name: str, **options: Any) -> Arm:
-    """The links, ranges and torques of its description in `example-robot-data`, with zero in the middle of each range."""
+    """The links, ranges and torques of its description in `example-robot-data`, each zero in mid-range."""
     import example_robot_data
     import pinocchio
 

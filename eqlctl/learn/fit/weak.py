@@ -78,9 +78,11 @@ class WeakForm:
         weak = self.corrected(guide)
         return replace(weak, reached=float(np.clip(GUIDE_SHARE * weak.miss(guide), FINEST, self._error)))
 
-    def problem(self, states: list[int], mask: Array | None = None, most: int = MOST_ROWS) -> RowProblem:
+    def problem(
+        self, states: list[int], mask: Array | None = None, most: int = MOST_ROWS, widest: int = MOST_ROWS
+    ) -> RowProblem:
         """For these states' rates, on the masked steps; by default, those for training."""
-        width = max(self.dataset.widths[state] for state in states)
+        width = min(widest, max(self.dataset.widths[state] for state in states))
         mask = thinned(self.dataset.training if mask is None else mask, WINDOW_OVERLAP * width + 6, most)
         count = len(self.nodes)
         return RowProblem(

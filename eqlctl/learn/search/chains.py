@@ -1,5 +1,6 @@
 """The search for a rigid chain: its geometry, then its inverse dynamics, and then a simulation."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -10,12 +11,13 @@ from eqlctl.learn.expression import Columns, Formula, Monomial, Slot, argument, 
 from eqlctl.learn.expression.chain import RigidChain, link_term
 from eqlctl.learn.expression.physical import FIELDS, GAIN, GRAVITY
 from eqlctl.learn.fit.inverse import InverseProblem
-from eqlctl.learn.fit.problem import STEPS, Fit, fit_constants, refitted
+from eqlctl.learn.fit.problem import STEPS, Fit, fit_constants, measure, refitted
 from eqlctl.learn.fit.shooting import SEARCH_STEPS, STABLE_RATE
 from eqlctl.learn.fit.weak import WeakForm
 from eqlctl.learn.fit.whiteness import is_explained, is_nearly_white
 from eqlctl.learn.prepare.dataset import Dataset
 from eqlctl.learn.prepare.plain import ROWS_PER_COLUMN
+from eqlctl.learn.search.approximation import TIE
 from eqlctl.learn.search.calibration import denoised, polished, weighed
 from eqlctl.learn.search.descent import Effort, Propose, search
 from eqlctl.learn.search.drives import Drives, commands, find_drives
@@ -49,8 +51,10 @@ def inverse_fit(dataset: Dataset, budget: Budget, rng: np.random.Generator) -> F
     vocabulary, (positions, rates) = dataset.vocabulary, map(list, zip(*dataset.motion.known))
     sizes = dataset.data.points()[drives.columns][:, dataset.training].std(axis=1)
     problem = InverseProblem(dataset, dataset.training, rates, sizes, budget)
-    with budget.share(1 / 2):
-        found = best_geometry(_samples(problem, drives), dataset.data.signals.is_angle[positions], budget, rng)
+    samples, width = _samples(problem, drives), max(dataset.widths[rate] for rate in rates)
+    problem = replace(problem, most_steps=min(problem.most_steps, SAMPLES * (1 + width)))
+    with budget.share(2 / 3):
+        found = best_geometry(samples, dataset.data.signals.is_angle[positions], budget, rng)
     start = _first_formula(dataset, drives, found)
 
     # The bodies go first, on the geometry as it was found. Gravity sets the unit of length, unless a joint slides.
@@ -67,7 +71,10 @@ def inverse_fit(dataset: Dataset, budget: Budget, rng: np.random.Generator) -> F
 
 
 def calibrated_chain(inverse: Fit, propose: Propose | None) -> Fit:
-    """Through the integrator, if that leaves about sensor noise. Otherwise a simulation would only bend the links."""
+    """Through the integrator, if that leaves about sensor noise or still explains the inputs.
+
+    Otherwise the simulation has bent the links to make up for what the model lacks.
+    """
     dataset, budget = inverse.problem.dataset, inverse.problem.budget
     if dataset.motion.stepping.rule == "rk4":
         dataset = dataset.stepped(Stepping(substeps=_stable_substeps(inverse)))
@@ -78,7 +85,8 @@ def calibrated_chain(inverse: Fit, propose: Propose | None) -> Fit:
         most = max(FEW_STEPS, SEARCH_STEPS // fit.problem.dataset.motion.stepping.substeps)
         fit = (more := refitted(fit, most_steps=most)) and weighed(more)
     fit = fit and with_fewer_outliers(polished(fit, propose))
-    if fit and (is_explained(fit) or is_nearly_white(fit)):
+    tested = fit and measure(inverse.problem, inverse.problem.attempt(fit.formula))
+    if fit and (is_explained(fit) or is_nearly_white(fit) or (tested and tested.loss < inverse.loss + TIE)):
         return fit
     return Fit(replace(inverse.problem, dataset=dataset), inverse.attempt)
 
@@ -129,20 +137,24 @@ def _units(dataset: Dataset) -> Formula:
 
 
 def _samples(problem: InverseProblem, drives: Drives) -> Samples:
-    """Means over evenly spread windows."""
-    rows, columns = problem.rows, Columns(_units(problem.dataset), problem.rows.points)
+    """Means over evenly spread windows. Those must be brief, or the force at the mean is not the mean of the force."""
+    dataset = problem.dataset
+    rows = WeakForm(dataset, problem.budget).problem(
+        list(problem.rates), widest=math.ceil(dataset.scale / dataset.data.dt)
+    )
+    columns = Columns(_units(dataset), rows.points)
 
     def means(values: Array) -> Array:
         found = rows.smooth(values).T
         return found[np.unique(np.linspace(0, len(found) - 1, SAMPLES).astype(int))]
 
     return Samples(
-        positions=means(rows.points[[position for position, _ in problem.dataset.motion.known]]),
+        positions=means(rows.points[[position for position, _ in dataset.motion.known]]),
         rates=means(rows.points[problem.rates]),
         accelerations=means(rows.targets),
         inputs=means(rows.points[drives.columns] * drives.signs[:, None]),
         friction=means(
-            np.array([columns.stacked(_frictions(problem.dataset, rate)) for rate in problem.rates]).transpose(1, 0, 2)
+            np.array([columns.stacked(_frictions(dataset, rate)) for rate in problem.rates]).transpose(1, 0, 2)
         ),
         inertias=drives.inertias,
     )

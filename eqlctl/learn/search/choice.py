@@ -3,7 +3,7 @@
 import numpy as np
 
 from eqlctl.learn.budget import Budget
-from eqlctl.learn.fit.problem import Fit
+from eqlctl.learn.fit.problem import Fit, fit_constants
 from eqlctl.learn.fit.weak import WeakForm
 from eqlctl.learn.fit.whiteness import is_explained
 from eqlctl.learn.prepare.dataset import Dataset
@@ -17,40 +17,58 @@ from eqlctl.learn.search.selection import CLEARLY_BETTER, Selection, select_term
 from eqlctl.model.mechanics import MAX_JOINTS
 
 FEW_JOINTS = 3  # up to here the terms of a Lagrangian are quickly found, and can be read
-RIGID = 0.2  # of each input's deviation: a chain that misses by more is no account of the machine
+INVERSE_SHARE = 0.6  # of the work; the rest is kept for the simulation
+RIGID = 0.3  # of the usual input's deviation: a chain that misses by more is no account of the machine
 
 
 def select(dataset: Dataset, proposer: Proposer, budget: Budget, seed: int) -> Selection:
-    """The likelier of the two is searched for first, and the other only while there is doubt. Each has the whole work.
+    """The likelier of the two is searched for first, and the other only while there is doubt.
 
-    Terms that explain the data win, since they can be read. Of two approximations, the second must be clearly better.
+    Each has the whole of the work.
     """
     if not may_be_chain(dataset):
         return select_terms(dataset, proposer, budget, seed)
     work, joints, terms = budget.left, len(dataset.motion.known), None
     if joints <= FEW_JOINTS:
         terms = select_terms(dataset, proposer, budget, seed)
-        if is_explained(terms.chosen) or budget.is_out_of_time():
+        if _is_exact(terms.chosen) or budget.is_out_of_time():
             return terms
         budget.left = work
     with budget.share(1, "Searching for a rigid chain"):
-        inverse = inverse_fit(dataset, budget, np.random.default_rng(seed))
-        chain = calibrated_chain(inverse, propose_forces) if inverse else None
-    if not (inverse and chain and (is_explained(chain) or _miss(inverse) < RIGID)):
-        budget.left = work
-        return terms or select_terms(dataset, proposer, budget, seed)
-    found = Selection(chain, [], {}, WeakForm(chain.problem.dataset, budget))
-    if not terms and (_may_be_linear(inverse) or (joints <= MAX_JOINTS and not is_explained(chain))):
+        with budget.share(INVERSE_SHARE):
+            inverse = inverse_fit(dataset, budget, np.random.default_rng(seed))
+        chain = calibrated_chain(inverse, propose_forces) if inverse and _miss(inverse) < RIGID else None
+    if not terms and not (inverse and chain and _is_plain(chain, inverse)):
         budget.left = work
         terms = select_terms(dataset, proposer, budget, seed)
-    if not terms or is_explained(terms.chosen) or is_explained(chain):
-        return terms if terms and is_explained(terms.chosen) else found
-    first, second = (terms, found) if joints <= FEW_JOINTS else (found, terms)
-    return second if prediction_loss(second.chosen) < prediction_loss(first.chosen) - CLEARLY_BETTER else first
+    if terms and not (chain and _is_better(chain, terms.chosen)):
+        return terms
+    assert chain
+    return Selection(chain, [], {}, WeakForm(chain.problem.dataset, budget))
+
+
+def _is_exact(fit: Fit) -> bool:
+    return fit.is_at_floor and is_explained(fit)
+
+
+def _is_plain(chain: Fit, inverse: Fit) -> bool:
+    """Whether no search for terms could do better: no Lagrangian is within reach, and no linear model is near."""
+    return (is_explained(chain) or len(inverse.problem.rates) > MAX_JOINTS) and not _may_be_linear(inverse)
+
+
+def _is_better(chain: Fit, terms: Fit) -> bool:
+    """Exact terms win, since they can be read. Of two approximations, the less likely must predict clearly better."""
+    if _is_exact(terms) or is_explained(terms) != is_explained(chain):
+        return not is_explained(terms)
+    if is_explained(chain):
+        rival = fit_constants(chain.problem, terms.formula, chain)
+        return rival is None or chain.score < rival.score
+    is_likelier = len(chain.problem.dataset.motion.known) > FEW_JOINTS
+    return prediction_loss(chain) < prediction_loss(terms) + (CLEARLY_BETTER if is_likelier else -CLEARLY_BETTER)
 
 
 def _miss(inverse: Fit) -> float:
-    return float(np.max(inverse.scales / inverse.problem.sizes))
+    return float(np.median(inverse.scales / inverse.problem.sizes))
 
 
 def _may_be_linear(inverse: Fit) -> bool:

@@ -3,6 +3,7 @@
 The forces are linear in the inertias and in friction, so those are solved for at each step (variable projection).
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -20,7 +21,7 @@ from eqlctl.learn.fit.solver import LevenbergMarquardt
 MISS = 0.04  # of an input's deviation: about what a real arm's log is off by, which weighs it against the priors
 GAIN_DOUBT, INERTIA_DOUBT = 2.0, 10.0  # the deviation of a gain's logarithm, and of an inertia over the usual one
 STARTS, FIRST_STEPS, LATER_STEPS, KEPT = 6, 12, 40, 2  # in a round: so many go a few steps, and the best few go on
-ROUNDS, AGREEING = 4, 0.03  # of the loss: two starts that end this close have found the same chain
+ROUNDS, ENOUGH, AGREEING = 10, 3, 0.03  # the most, and how many must end within that much of the best loss
 AT_REST = 0.1  # of a rate's deviation
 SETTLED = 2e-3  # in loss
 WEIGHTLESS = 3  # one start in so many has no gravity, as when a robot's own controller cancels it
@@ -142,7 +143,7 @@ class Geometry:
 
 
 def best_geometry(samples: Samples, is_angle: Array, budget: Budget, rng: np.random.Generator) -> Geometry:
-    """Rounds of fresh starts, until two agree; then each link of the best is drawn anew in turn.
+    """Rounds until enough agree: fresh starts, and then hops from the best, link by link, for as long as they gain.
 
     A joint that was not declared an angle slides, if any other was. Starts and turns also try the other kind.
     """
@@ -156,25 +157,37 @@ def best_geometry(samples: Samples, is_angle: Array, budget: Budget, rng: np.ran
 
     def descended(starts: list[Geometry], steps: int) -> list[Geometry]:
         def goes_on(_: Geometry) -> bool:
-            budget.spend(20 * LINK_WORK * samples.inputs.size, LINK_WORK)
+            budget.spend(5 * LINK_WORK * samples.inputs.size, LINK_WORK)
             return budget.allows()
 
         found = (LevenbergMarquardt(1e-2, 5.0).minimise(start, steps, SETTLED, goes_on) for start in starts)
         return sorted(found, key=lambda each: each.loss)
 
+    def hopped(best: Geometry) -> Geometry:
+        before = np.inf
+        while best.loss < before - AGREEING and budget.allows():
+            before = best.loss
+            for link in reversed(range(size)):
+                other = descended(list(_hops(best, link, drawn(0), is_angle[link])), FIRST_STEPS)[0]
+                best = descended([other], LATER_STEPS)[0] if other.loss < best.loss else best
+        return best
+
     found: list[Geometry] = []
     for number in range(ROUNDS):
         starts = [drawn(STARTS * number + each) for each in range(STARTS)]
-        found += descended(descended(starts, FIRST_STEPS)[:KEPT], LATER_STEPS)
-        found.sort(key=lambda each: each.loss)
-        if found[1].loss < found[0].loss + AGREEING:
+        found.append(hopped(descended(descended(starts, FIRST_STEPS)[:KEPT], LATER_STEPS)[0]))
+        best = min(found, key=lambda each: each.loss)
+        if sum(each.loss < best.loss + AGREEING for each in found) >= ENOUGH or not budget.allows():
             break
-    best = found[0]
-    for link in reversed(range(size)):
-        table, slides, fresh = best.table.copy(), list(best.slides), drawn(0).table
-        table[link, :4], table[link - 1, 2:4] = fresh[link, :4], fresh[link - 1, 2:4]
-        slides[link] = not (slides[link] or is_angle[link])
-        starts = [replace(best, table=table, slides=kinds) for kinds in dict.fromkeys([best.slides, tuple(slides)])]
-        other = descended(starts, FIRST_STEPS)[0]
-        best = descended([other], LATER_STEPS)[0] if other.loss < best.loss else best
     return best.upright()
+
+
+def _hops(best: Geometry, link: int, fresh: Geometry, is_angle: bool) -> Iterator[Geometry]:
+    """With this link placed anew, as either kind of joint; and with all axes from here on meeting, as in a wrist."""
+    placed, meeting, slides = best.table.copy(), best.table.copy(), list(best.slides)
+    placed[link, :4], placed[link - 1, 2:4] = fresh.table[link, :4], fresh.table[link - 1, 2:4]
+    meeting[link:, 1] = meeting[link - 1 :, 3] = 0
+    yield from (replace(best, table=table) for table in (placed, meeting))
+    if not is_angle:
+        slides[link] = not slides[link]
+        yield replace(best, table=placed, slides=tuple(slides))
