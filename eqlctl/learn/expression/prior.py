@@ -15,6 +15,7 @@ from eqlctl.learn.expression.terms import ADDING_ROLES, Monomial, Term, argument
 from eqlctl.model.factors import FACTOR_COST, FAMILIES, KINDS
 
 TERM_COST, UNIT_COST = 7.0, 2.0  # with its factors' costs, about what the luckiest wrong term gains by chance
+LINK_COST = 4.5  # of a number of a chain's link: no search picked it, and only about half of them show in the motion
 LIBRARY_COST = 8.0  # of choosing among its kinds, so that a shape does not displace a constant and a slope by luck
 NEARBY, NEARBY_POLE_COST = 0.1, 25.0  # a divisor that falls to that share of its mean is more often a stand-in
 UNUSUAL_FORCE_COST = 15.0  # most machines are linear in their inputs, and a joint's forces add
@@ -145,6 +146,8 @@ class Prior:
     def extra(self, term: Term) -> float:
         """The cost, beyond its size, of a curved input, a joint force that is no friction, or a likely stand-in."""
         slot, monomial = term
+        if slot.role == "link":
+            return LINK_COST - TERM_COST
         is_curved = sum(factor in self.inputs for factor in monomial) > (slot.role in ADDING_ROLES)
         is_friction = len(monomial) == 3 and monomial[1:] == (variable(slot.key),) * 2
         is_mixed = slot.role == "force" and len(monomial) > 1 and not is_friction
