@@ -14,7 +14,7 @@ import eqlctl
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-SLOW = {"hardware", "known-physics", "sweeps", "your-env"}
+SLOW = {"hardware", "known-physics", "robots", "sweeps", "your-env"}
 
 
 def examples(page):
