@@ -6,12 +6,14 @@ from typing import Any, get_args
 import casadi as ca
 import numpy as np
 
-from eqlctl.controllers.algebra import clamp, repeated
+from eqlctl.controllers.algebra import clamp, either, repeated
 from eqlctl.controllers.episode import PRECEDENCE, Status
 from eqlctl.controllers.estimator import ALARMS
 from eqlctl.controllers.layout import Layout
 from eqlctl.controllers.mpc import MPC
 from eqlctl.controllers.realtime import FLAGS
+from eqlctl.controllers.scales import ROTATION_SIZE
+from eqlctl.controllers.sweeps import ARRIVED
 from eqlctl.controllers.watch import HUGE
 from eqlctl.errors import EqlctlError, require_known
 
@@ -65,7 +67,9 @@ class Standalone:
         kept, belief, _ = estimator.function(
             old.filter, observation, old.last_input, ca.MX(0, 2), repeated(ca.vcat(measured), 2)
         )
-        believed, vector = estimator.layout.split(belief), old.aim
+        believed, vector, draft = estimator.layout.split(belief), old.aim, old.plan
+        if task.model.rotations:
+            vector, draft = self._begun_here()(old.phase == 0, vector, draft, believed.state, believed.disturbances)
         if task.disturbances or task.reads_time:
             aim, end = aiming.layout.split(vector), old.steps * task.model.dt + plan.stages * task.seconds
             vector = aiming.renew(aiming.layout.join(aim, time=end), believed.disturbances, aim.rest)
@@ -86,7 +90,7 @@ class Standalone:
             disturbances=believed.disturbances,
             wander=0 * believed.disturbances,
         )
-        improved = solver.iteration(plan.stages)(old.plan, now, vector, course)
+        improved = solver.iteration(plan.stages)(draft, now, vector, course)
 
         planned = plan.layout.split(improved)
         flags = dict(zip(FLAGS, ca.vertsplit(planned.flags)))
@@ -107,6 +111,30 @@ class Standalone:
         new = {key: ca.if_else(believed.is_blind, getattr(old, key), value) for key, value in new.items()}
         later = self.layout.join(old, filter=kept, last_input=action, steps=old.steps + 1, **new)
         return ca.Function(name, [memory, observation], [later, action, status])
+
+    def _begun_here(self) -> ca.Function:
+        """(whether no step has been made, aim, plan, state, disturbances) → the aim and the plan to go on with.
+
+        A body may start at any heading. The aim then keeps that one, and a plan that was made for another is dropped
+        for one that stays where the body is.
+        """
+        task, aiming, layout = self._policy.task, self._policy.aiming, self._plan.layout
+        sizes = aiming.layout.size, layout.size, task.states, len(task.disturbances)
+        vector, planned, state, disturbances = given = [ca.MX.sym("given", size) for size in sizes]
+        aim, plan = aiming.aim(vector, state, disturbances), layout.split(planned)
+        rest, holding = task.at_rest(aiming.layout.split(aim).rest)
+        here, turned = (
+            ca.vertcat(task.quantities.lifted(state), rest[task.states :, 0]),
+            task.model.signals.rotation_columns.ravel().tolist(),
+        )
+        is_turned = ca.norm_inf((task.aligned(here, plan.states) - plan.states[:, 0])[turned]) > ARRIVED * ROTATION_SIZE
+        still = {"states": here, "inputs": holding, "draft_states": here, "draft_inputs": holding}
+        still |= {
+            "laws": ca.vertcat(ca.vec(aiming.layout.split(aim).gain), ca.DM.zeros(task.inputs)),
+            "multipliers": ca.DM.zeros(task.limits),
+        }
+        anew = layout.join(plan, **{name: repeated(column, layout.shapes[name][1]) for name, column in still.items()})
+        return either("begin", given, [aim, ca.if_else(is_turned, anew, planned)], [vector, planned])
 
     def setter(self, name: str) -> ca.Function:
         """(memory, a value for each name in the target) → (memory, status). One that is refused changes nothing."""

@@ -7,7 +7,9 @@ import sympy
 
 from eqlctl.arrays import Array
 from eqlctl.controllers.scales import Scales
+from eqlctl.data.rotations import normalised
 from eqlctl.errors import EqlctlError
+from eqlctl.model.chain import Chain
 from eqlctl.model.model import Model
 from eqlctl.model.operators import Program, operations
 from eqlctl.model.printing import show
@@ -23,6 +25,10 @@ def working_range(model: Model, scales: Scales, target: Array) -> tuple[Array, A
 def require_no_poles(model: Model, scales: Scales, target: Array) -> None:
     """Scan lines from the target, over the working range."""
     names, (low, high) = model.signals.variables, working_range(model, scales, target)
+    if isinstance(model.mechanics, Chain):
+        poses = np.random.default_rng(0).uniform(low, high, (64, len(names)))[:, : len(model.states)]
+        if not np.linalg.eigvalsh(model.mass_matrix(poses)).min() > 0:
+            raise EqlctlError("the chain's mass matrix is not positive definite, so its links are no rigid bodies")
     for state, equation in model.equations.items():
         for divisor in divisors_of(equation):
             used = np.isin(names, [symbol.name for symbol in divisor.free_symbols])
@@ -31,6 +37,7 @@ def require_no_poles(model: Model, scales: Scales, target: Array) -> None:
             ends.append(np.random.default_rng(0).uniform(low, high, (64, len(names))))
             lines = target + np.linspace(0, 1, 2001)[:, None] * (np.vstack(ends) - target)[:, None]
             with np.errstate(all="ignore"):
+                lines = normalised(lines, model.signals.rotation_columns)
                 (values,) = Program([divisor], names).run(operations("numpy"), list(lines.transpose(2, 0, 1)))
                 dips = np.abs(values) <= 1e-3 * np.abs(np.roll(values, 100, axis=1) + np.roll(values, -100, axis=1))
                 dips[:, :100] = dips[:, -100:] = False

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -12,6 +13,8 @@ from eqlctl.errors import listing
 
 DEGREE = np.pi / 180
 _DEGREES = {"deg", "degree", "degrees", "°"}
+_STRAIGHT = "Its force follows it in a straight line, as a spring's would or that of a small swing in degrees."
+_BESIDE = "Other angles are, and it moves too little to tell."
 ONE_TURN = 2 * np.pi + 0.1  # with noise
 LONG_STEP, FAST = 1.5, 10.0  # more than a log in radians usually moves in one row, and in one second
 CLEARLY = 2.0  # times less of the acceleration left unexplained
@@ -48,6 +51,8 @@ def to_radians(
     verdicts = {
         name: _is_in_degrees(runs, states.index(name), units[name]) if degrees is None else degrees for name in angles
     }
+    others = [name for name in angles if not (verdicts[name] or units[name].startswith("rad"))] * any(verdicts.values())
+    verdicts |= {name: _is_like_the_others(runs, states.index(name)) for name in others}
     converted = [name for name in angles if verdicts[name]]
     for name in converted:
         for run in runs:
@@ -60,8 +65,8 @@ def to_radians(
                 run.states[:, rate] *= DEGREE
     notes = [f"Converted {listing(converted)} from degrees to radians."] if converted else []
     return converted, notes + [
-        f"Is {name} in degrees? Its force follows it in a straight line, as a spring's would or that of a small swing "
-        "in degrees. It was read as radians; say which with degrees=True or False (--degrees or --radians)."
+        f"Is {name} in degrees? {_BESIDE if name in others else _STRAIGHT} It was read as radians; say "
+        "which with degrees=True or False (--degrees or --radians)."
         for name in angles
         if verdicts[name] is None
     ]
@@ -71,19 +76,13 @@ def _is_in_degrees(runs: list[Run], column: int, unit: str) -> bool | None:
     """None where the motion speaks against radians, but not clearly for degrees."""
     if unit in _DEGREES or unit.startswith("rad"):
         return unit in _DEGREES
-    span = np.ptp(np.concatenate([run.states[:, column] for run in runs]))
+    span = _span(runs, column)
     steps, seconds = (
         np.abs(np.concatenate(each)) for each in zip(*((np.diff(r.states[:, column]), np.diff(r.time)) for r in runs))
     )
     if span > ONE_TURN and (np.quantile(steps, 0.8) > LONG_STEP or (span <= 360 and steps.max() > 340)):
         return True
-    # Otherwise the motion tells: forces depend on the sin and cos of the angle in its right unit.
-    whole = [run._replace(states=np.unwrap(run.states, axis=0)) for run in runs] if span <= ONE_TURN else runs
-    radians, degrees, spring = unexplained(
-        whole,
-        column,
-        [lambda a: [np.sin(a), np.cos(a)], lambda a: [np.sin(DEGREE * a), np.cos(DEGREE * a)], lambda a: [a]],
-    )
+    radians, degrees, spring = _misses(runs, column)
     if degrees * CLEARLY < min(radians, spring):
         return True
     if spring * CLEARLY < degrees:
@@ -93,3 +92,27 @@ def _is_in_degrees(runs: list[Run], column: int, unit: str) -> bool | None:
     if degrees * CLEARLY < radians:
         return True if is_fast else None
     return bool(is_fast and 1 - degrees**2 > max(EXPLAINS, CHANCE * (1 - radians**2)))
+
+
+def _is_like_the_others(runs: list[Run], column: int) -> bool | None:
+    """A log seldom mixes units, so beside angles in degrees it takes evidence to be in radians."""
+    radians, degrees, _ = _misses(runs, column)
+    return False if radians * CLEARLY < degrees else _span(runs, column) > ONE_TURN or None
+
+
+def _span(runs: list[Run], column: int) -> float:
+    return float(np.ptp(np.concatenate([run.states[:, column] for run in runs])))
+
+
+def _misses(runs: list[Run], column: int) -> Any:
+    """What a force leaves of the acceleration if it follows the sin and cos in radians, in degrees, or the angle."""
+    whole = (
+        [run._replace(states=np.unwrap(run.states, axis=0)) for run in runs]
+        if _span(runs, column) <= ONE_TURN
+        else runs
+    )
+    return unexplained(
+        whole,
+        column,
+        [lambda a: [np.sin(a), np.cos(a)], lambda a: [np.sin(DEGREE * a), np.cos(DEGREE * a)], lambda a: [a]],
+    )

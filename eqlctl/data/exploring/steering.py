@@ -146,16 +146,15 @@ class Steering:
             self._stride = max(1, stride - change)
 
     def _wander(self, crossings: Array) -> None:
-        """The machine first holds still. Then the slow states get random references, which the quick ones serve."""
+        """The machine first holds still. Then the limited states get random references.
+
+        With too few inputs for all, only the slow ones do, and the quick ones serve them.
+        """
         guard, horizon, progress = self._guard, 2**self._doublings, self._history.count / (RAMP * self._budget)
         self._goal_left -= 1
         if self._goal_left <= 0 and progress > 1 / 2:
-            shares = (
-                WANDER
-                * min(1, progress)
-                * self._rng.uniform(-1, 1, len(crossings))
-                * (2 * crossings >= crossings.max())
-            )
+            is_led = (2 * crossings >= crossings.max()) | (len(crossings) <= len(self._low))
+            shares = WANDER * min(1, progress) * self._rng.uniform(-1, 1, len(crossings)) * is_led
             self._goal, self._goal_left = guard.middle.copy(), horizon * self._rng.uniform(0.5, 1.5)
             self._goal[guard.is_limited] += shares * guard.reach[guard.is_limited]
         if self._is_ending or guard.usage > CLOSE:

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
+from itertools import product
 
 import numpy as np
 
@@ -76,7 +77,7 @@ def size_of(formula: Formula) -> float:
 @dataclass(frozen=True, eq=False)
 class Prior:
     """Attributes:
-    inside, around: points at which divisors are checked: the data with each angle anywhere, and twice as wide.
+    inside, around: points at which divisors are checked: the data with any angles and attitudes, and twice as wide.
     is_approximation: whether each rate should be short enough to read. surcharge: on each term.
     """
 
@@ -89,7 +90,12 @@ class Prior:
 
     @classmethod
     def of(
-        cls, points: Array, angles: Sequence[int] = (), inputs: Sequence[int] = (), hidden: Sequence[int] = ()
+        cls,
+        points: Array,
+        angles: Sequence[int] = (),
+        inputs: Sequence[int] = (),
+        hidden: Sequence[int] = (),
+        rotations: Sequence[list[int]] = (),
     ) -> "Prior":
         rng, angles = np.random.default_rng(0), list(angles)
         inside = points[:, rng.integers(points.shape[1], size=INSIDE_PROBES)]
@@ -97,6 +103,8 @@ class Prior:
         low, high = points.min(axis=1, keepdims=True), points.max(axis=1, keepdims=True)
         around = (low + high) / 2 + (high - low) * rng.uniform(-1, 1, (len(points), AROUND_PROBES))
         around[angles] = rng.uniform(-np.pi, np.pi, around[angles].shape)
+        for probes, columns in product((inside, around), rotations):
+            probes[columns] = (drawn := rng.normal(size=probes[columns].shape)) / np.linalg.norm(drawn, axis=0)
         return cls(inside, around, frozenset(map(variable, inputs)), frozenset(hidden))
 
     def admits(self, formula: Formula) -> bool:

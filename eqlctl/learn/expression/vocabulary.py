@@ -83,6 +83,11 @@ class Vocabulary:
         """Those on which some factor depends."""
         return [*self.plain, *self.angles, *chain(*self.rotations)]
 
+    @property
+    def entries(self) -> list[Factor]:
+        """Those of the rotations' matrices."""
+        return [factor for factor in self.factors if factor.key < 0]
+
     def add_plain(self, column: int) -> None:
         self.plain.append(column)
         self.factors.append(variable(column))

@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 
 from eqlctl.data.trial import MAX_DELAY_STEPS
+from eqlctl.learn.expression.chain import RigidChain
 from eqlctl.learn.expression.forms import NETWORK
 from eqlctl.learn.fit.problem import ROUNDING
+from eqlctl.learn.fit.whiteness import is_explained
 from eqlctl.learn.judge.bounds import with_bound
 from eqlctl.learn.judge.rivals import EXACT
 from eqlctl.learn.judge.verdict import Judgement, periodic_angles
@@ -15,6 +17,8 @@ from eqlctl.learn.judge.writing import constants_of, factor_origins, form_of, fr
 from eqlctl.learn.prepare.bounds import believed_bounds
 from eqlctl.learn.prepare.transitions import Transitions
 from eqlctl.learn.prepare.widening import estimated
+from eqlctl.learn.search.chains import may_be_chain
+from eqlctl.learn.search.choice import FEW_JOINTS
 from eqlctl.learn.search.selection import Selection
 from eqlctl.model.estimates import Estimates
 from eqlctl.model.form import Form
@@ -162,6 +166,11 @@ def _notes(judgement: Judgement) -> list[str]:
         notes.append(f"Read {which} as {reading} from one row to the next.")
     if dataset.is_too_coarse and judgement.verdict in ("approximate", "poor"):
         notes.append("The states change by their own size from one sample to the next. Log at a higher rate.")
+    is_arm = isinstance(judgement.fit.formula.form, RigidChain) and data.signals.angles
+    if may_be_chain(dataset) and len(dataset.motion.known) > FEW_JOINTS and not (is_arm or is_explained(judgement.fit)):
+        notes.append(
+            "If this is an arm, list its joints from the base to the tip, and declare those that turn in angles."
+        )
     if budget.is_late:
         notes.append("The search was cut short by max_seconds; this is the best model found by then.")
     return [*notes, *judgement.notes]
@@ -179,7 +188,12 @@ def _step_rule_notes(model: Model, data: Transitions) -> list[str]:
     ]
     if not EXACT < max(shares, default=0) < 1:
         return []
+    physical = (
+        f"each joint's physical inertia is smaller by {step:.3g} s times its damping"
+        if model.mechanics
+        else f"the physical ones are about {max(shares) / (1 - max(shares)):.1%} larger"
+    )
     return [
         "The constants are those of the simulator's step rule. If it takes damping implicitly, as MuJoCo's Euler and "
-        f"implicitfast do, the physical ones are about {max(shares) / (1 - max(shares)):.1%} larger."
+        f"implicitfast do, {physical}."
     ]

@@ -132,7 +132,9 @@ class Dataset:
     def prior(self) -> Prior:
         points = self.data.points()[:, self.believed]
         states, logged = len(self.data.signals.states), len(self.data.signals.logged)
-        return Prior.of(points, self.vocabulary.angles, range(states, len(points)), range(logged, states))
+        return Prior.of(
+            points, self.vocabulary.angles, range(states, len(points)), range(logged, states), self.vocabulary.rotations
+        )
 
     def reading(self, **changes: Any) -> "Dataset":
         """With fields of `data` changed, such as the inputs' `delay`."""

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from eqlctl.arrays import Array
+from eqlctl.data.rotations import matrix
 from eqlctl.learn.expression import Formula, Values
 from eqlctl.learn.prepare.plain import MOST_ROWS, generic_library, remainder, vocabulary_of
 from eqlctl.learn.prepare.scales import WINDOW_OVERLAP, thinned, windows
@@ -98,6 +99,9 @@ def _pairs_through(data: Transitions, width: int) -> list[Pair]:
     quotients, changes = window @ data.quotients[mask], window @ np.diff(data.states, axis=0)[mask]
     middles = window @ points[: len(states)].T
     library = generic_library(vocabulary_of(data), points, window.shape[0] // 2, len(states))
+    # A velocity in a body's axes is all but the world's while the body is nearly level.
+    entries = [entry for columns in data.signals.rotation_columns for row in matrix(points[columns]) for entry in row]
+    turned = np.reshape(entries, (-1, 1, mask.sum())) * points[: len(states)][~data.signals.is_rotation]
     likeness = np.abs(quotients.T @ middles) / np.outer(
         *(np.linalg.norm(each, axis=0) for each in (quotients, middles))
     )
@@ -113,7 +117,7 @@ def _pairs_through(data: Transitions, width: int) -> list[Pair]:
         for pair in possible
         if pair.mismatch < (NOISY_MISMATCH if pair.has_unit_gain else EXACT_MISMATCH)
         and abs(pair.lead) < max(1, width / 2)
-        and _is_supported(pair, data, mask, window, library)
+        and _is_supported(pair, data, mask, window, library, turned.reshape(-1, mask.sum()))
     ]
     pairs = [
         Pair(states.index(name[:-4]), states.index(name), 1, 0, 0, np.inf, 0)
@@ -156,12 +160,12 @@ def _relate(position: int, rate: int, quotient: Array, middle: Array, change: Ar
     )
 
 
-def _is_supported(pair: Pair, data: Transitions, mask: Array, window: Any, library: Array) -> bool:
+def _is_supported(pair: Pair, data: Transitions, mask: Array, window: Any, library: Array, turned: Array) -> bool:
     """Not if other variables explain the mismatch, as a car's heading does that between its x' and its speed."""
     rate, change = data.points()[pair.rate, mask], np.diff(data.states[:, pair.rate]) * data.valid
     # Any linear filter on the rate's sensor adds its changes, and the changes of those.
     filtered = np.array([rate, change[mask], np.gradient(change)[mask]]) @ window.T
-    columns = np.vstack([filtered, np.vstack([library, library * rate]) @ window.T])
+    columns = np.vstack([filtered, np.vstack([library, library * rate, turned]) @ window.T])
     quotient = (window @ data.quotients[mask, pair.position])[None]
     alone, beside = (np.abs(remainder(each, quotient)).mean() for each in (filtered, columns))
     freedom = max(0, 1 - len(columns) / window.shape[0])

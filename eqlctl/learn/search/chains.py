@@ -60,7 +60,7 @@ def inverse_fit(dataset: Dataset, budget: Budget, rng: np.random.Generator) -> F
     # The bodies go first, on the geometry as it was found. Gravity sets the unit of length, unless a joint slides.
     places = np.arange(len(rates) * len(FIELDS)).reshape(len(rates), -1)[:, [*range(GEOMETRY.stop), GAIN]]
     gravity = len(rates) * len(FIELDS)
-    held, gauge = [*places.ravel(), gravity], [*places[~found.is_free], *[gravity] * (not any(found.slides))]
+    held, gauge = [*places.ravel(), gravity], [*places[~found.is_seen], *[gravity] * (not any(found.slides))]
     formula, switches = start, {term for term in start.terms if term[0].role == "argument"}
     for kept, steps in ((held, STEPS), (gauge, FIRST_STEPS)):
         fixed = start.fixed | switches | set(map(link_term, kept))
@@ -80,15 +80,21 @@ def calibrated_chain(inverse: Fit, propose: Propose | None) -> Fit:
         dataset = dataset.stepped(Stepping(substeps=_stable_substeps(inverse)))
     # A generic library explains little of an arm, so the end stops that it saw are looked for again.
     screened = without_outliers(WeakForm(replace(dataset, stops={}), budget), inverse.formula)
-    fit = denoised(screened, inverse.formula, budget, FEW_STEPS) if budget.allows() else None
+    fit = denoised(screened, _centred(inverse.formula), budget, FEW_STEPS) if budget.allows() else None
     if fit and not fit.is_at_floor:  # only noise needs many samples, and then a few substeps are enough
         most = max(FEW_STEPS, SEARCH_STEPS // fit.problem.dataset.motion.stepping.substeps)
         fit = (more := refitted(fit, most_steps=most)) and weighed(more)
     fit = fit and with_fewer_outliers(polished(fit, propose))
-    tested = fit and measure(inverse.problem, inverse.problem.attempt(fit.formula))
+    tested = fit and measure(inverse.problem, inverse.problem.attempt(replace(fit.formula, form=inverse.formula.form)))
     if fit and (is_explained(fit) or is_nearly_white(fit) or (tested and tested.loss < inverse.loss + TIE)):
         return fit
     return Fit(replace(inverse.problem, dataset=dataset), inverse.attempt)
+
+
+def _centred(formula: Formula) -> Formula:
+    """With its own links as the belief. A pull toward others would bend a fit that is as fine as a simulation's."""
+    assert isinstance(formula.form, RigidChain)
+    return replace(formula, form=replace(formula.form, usual=np.array(formula.form.vector(formula.sums))))
 
 
 def _stable_substeps(fit: Fit) -> int:

@@ -18,7 +18,7 @@ from eqlctl.learn.expression.spatial import Slopes
 from eqlctl.learn.fit.inverse import LINK_WORK
 from eqlctl.learn.fit.solver import LevenbergMarquardt
 
-MISS = 0.04  # of an input's deviation: about what a real arm's log is off by, which weighs it against the priors
+MISS, LEAST_MISS = 0.04, 0.002  # of an input's deviation: what a start takes a sample to be off by; and any fit
 GAIN_DOUBT, INERTIA_DOUBT = 2.0, 10.0  # the deviation of a gain's logarithm, and of an inertia over the usual one
 STARTS, FIRST_STEPS, LATER_STEPS, KEPT = 6, 12, 40, 2  # in a round: so many go a few steps, and the best few go on
 ROUNDS, ENOUGH, AGREEING = 10, 3, 0.03  # the most, and how many must end within that much of the best loss
@@ -56,6 +56,8 @@ class Geometry:
     slides: tuple[bool, ...]
     gravity: float
     table: Array
+    miss: float = MISS
+    is_square: bool = False  # whether each alpha is held
 
     @property
     def gains(self) -> Array:
@@ -63,10 +65,14 @@ class Geometry:
 
     @cached_property
     def is_free(self) -> Array:
+        return self.is_seen & ~(self.is_square & (np.arange(self.table.shape[1]) == 0))
+
+    @property
+    def is_seen(self) -> Array:
         """Nothing shows where the base is, where the last frame lies on its axis, or one unit of force."""
-        is_free = np.ones(self.table.shape, bool)
-        is_free[0, [1, 3, 4]] = is_free[-1, 2:4] = False
-        return is_free
+        is_seen = np.ones(self.table.shape, bool)
+        is_seen[0, [1, 3, 4]] = is_seen[-1, 2:4] = False
+        return is_seen
 
     @cached_property
     def loss(self) -> float:
@@ -93,6 +99,11 @@ class Geometry:
     def mixed(self, other: "Geometry", taken: Any) -> "Geometry":
         return other if taken else self
 
+    @property
+    def left(self) -> float:
+        """The share of the inputs that it misses."""
+        return self.miss * float(self._projected[3].std())
+
     def upright(self) -> "Geometry":
         """With turning joints alone, a chain that is inverted through its base, and gravity with it, moves the same."""
         if any(self.slides) or self._slopes.origins[..., 2].mean() >= 0:
@@ -109,7 +120,7 @@ class Geometry:
     def _weights(self) -> Array:
         """(n, joints, 1). Dry friction holds a joint at rest against any force, so there its input says nothing."""
         is_moving = np.abs(self.samples.rates) > AT_REST * self.samples.rates.std(axis=0)
-        return (is_moving / (MISS * self.samples.inputs.std(axis=0)))[..., None]
+        return (is_moving / (self.miss * self.samples.inputs.std(axis=0)))[..., None]
 
     @property
     def _precisions(self) -> Array:
@@ -175,11 +186,22 @@ def best_geometry(samples: Samples, is_angle: Array, budget: Budget, rng: np.ran
     found: list[Geometry] = []
     for number in range(ROUNDS):
         starts = [drawn(STARTS * number + each) for each in range(STARTS)]
-        found.append(hopped(descended(descended(starts, FIRST_STEPS)[:KEPT], LATER_STEPS)[0]))
+        rough = descended(descended(starts, FIRST_STEPS)[:KEPT], LATER_STEPS)[0]
+        # What the first round leaves sets how much the data counts against the priors.
+        miss = found[0].miss if found else max(hopped(rough).left, LEAST_MISS)
+        found.append(hopped(descended([replace(rough, miss=miss)], LATER_STEPS)[0]))
         best = min(found, key=lambda each: each.loss)
         if sum(each.loss < best.loss + AGREEING for each in found) >= ENOUGH or not budget.allows():
             break
-    return best.upright()
+    # Where axes are parallel, slightly twisted ones can mimic them, though only with links that no body could be.
+    twists = np.round(best.table[:, 0] / (np.pi / 2)) * np.pi / 2
+    tables = [best.table, *(drawn(0).table for _ in range(STARTS))]
+    starts = [
+        replace(best, table=np.column_stack([twists, each[:, 1:4], best.table[:, 4]]), is_square=True)
+        for each in tables
+    ]
+    square = descended(descended(starts, FIRST_STEPS)[:KEPT], LATER_STEPS)[0]
+    return (square if square.loss < best.loss + AGREEING else best).upright()
 
 
 def _hops(best: Geometry, link: int, fresh: Geometry, is_angle: bool) -> Iterator[Geometry]:

@@ -112,6 +112,7 @@ def rewrites(fit: Fit, vocabulary: Vocabulary) -> Iterator[Formula]:
         plain = [m for m in formula.sums[slot] if m and all(unit < vocabulary.width for unit in units_in([m]))]
         if plain and (slot, ()) in formula.fixed and np.median(columns.total(slot)) > DWARFED:
             yield _without_the_one(formula, slot, plain, columns)
+        yield from _as_turned_inputs(formula, output, vocabulary, columns)
         if list(formula.sums[slot]) == [()]:
             yield from _as_quotients(formula, output, vocabulary)
 
@@ -138,6 +139,25 @@ def _as_quotients(formula: Formula, output: int, vocabulary: Vocabulary) -> Iter
             yield formula.changed({}, [(above, m) for m in formula.sums[above]]).changed(
                 kept | {(below, (x,)): -cube / square}
             )
+
+
+def _as_turned_inputs(formula: Formula, output: int, vocabulary: Vocabulary, columns: Columns) -> Iterator[Formula]:
+    """A force that turns with a body is an entry of its matrix times a sum of inputs.
+
+    While the body is nearly level, that entry alone or those inputs alone pass for it, and no single product does.
+    """
+    above, below = Slot("numerator", output), Slot("denominator", output)
+    inputs, own = [variable(column) for column in vocabulary.plain if column in vocabulary.inputs], formula.sums[above]
+    used = [factor for slot in (above, below) for monomial in formula.sums[slot] for factor in monomial]
+    for entry in (each for each in vocabulary.entries if each in used and inputs and (below, ()) in formula.fixed):
+        products = [times((entry, each)) for each in inputs]
+        if not all(each in own for each in products):
+            kept = [m for m in own if {entry, *inputs}.isdisjoint(m)]
+            monomials = list(dict.fromkeys([(), *kept, *products]))
+            target = columns.total(above) / columns.total(below)
+            constants = np.linalg.lstsq(columns.stacked(monomials).T, target)[0].tolist()
+            bare = formula.changed({}, [(above, m) for m in own] + [(below, m) for m in formula.sums[below] if m])
+            yield bare.changed({(above, m): constant for m, constant in zip(monomials, constants)})
 
 
 def _doubled(formula: Formula, unit: int) -> Formula | None:

@@ -1,12 +1,14 @@
 """Round numbers in a chain's geometry: most arms have right angles, axes that meet, and inputs that are torques."""
 
+from dataclasses import replace
+
 import numpy as np
 from scipy.stats import norm
 
 from eqlctl.arrays import wrap
-from eqlctl.learn.expression.chain import RigidChain
+from eqlctl.learn.expression.chain import RigidChain, link_term
 from eqlctl.learn.expression.physical import FIELDS, LENGTH
-from eqlctl.learn.fit.problem import Fit, fit_constants
+from eqlctl.learn.fit.problem import Fit, fit_constants, measure
 from eqlctl.learn.search.rewrites import SNAP_ERRORS, SNAP_REACH
 
 ANGLES = ("alpha", "theta")
@@ -47,11 +49,36 @@ def squared(fit: Fit) -> Fit:
 
     wrapped = formula.changed(moved(dict(enumerate(formula.constants[: len(links)]))))
     trial = fit_constants(fit.problem, wrapped.pinned(moved(pinned)), fit, STEPS) if pinned else None
-    # χ² with that many degrees of freedom, at the same odds.
-    allowed = len(pinned) + SNAP_ERRORS * np.sqrt(2 * len(pinned)) + SNAP_ERRORS**2
-    if trial and fit.problem.evidence * (trial.loss - fit.loss) < allowed * fit.inflation:
-        return trial
-    return fit_constants(fit.problem, wrapped, fit, 0) or fit
+    if trial and _is_as_good(trial, fit, len(pinned)):
+        return _with_round_tip(trial)
+    return _with_round_tip(fit_constants(fit.problem, wrapped, fit, 0) or fit)
+
+
+def _with_round_tip(fit: Fit) -> Fit:
+    """With the last link symmetric about its axis, as a flange is, if the data allows.
+
+    Such a link hardly couples with the others, so what noise makes of its asymmetry is most of its joint's error. The
+    numbers stay parameters, and keep their standard errors.
+    """
+    formula, form = fit.formula, fit.formula.form
+    assert isinstance(form, RigidChain)
+    terms = {name: link_term((len(form.joints) - 1) * len(FIELDS) + place) for place, name in enumerate(FIELDS)}
+    across = sum(formula.sums[terms[name][0]][()] for name in ("xx", "yy")) / 2
+    symmetric = dict.fromkeys(("mx", "my", "xy", "xz", "yz"), 0.0) | {"xx": across, "yy": across}
+    if fit.is_at_floor or form.slides[-1]:
+        return fit
+    trial = fit_constants(
+        fit.problem, formula.pinned({terms[name]: each for name, each in symmetric.items()}), fit, STEPS
+    )
+    if not (trial and _is_as_good(trial, fit, len(symmetric) - 1)):
+        return fit
+    return measure(fit.problem, fit.problem.attempt(replace(trial.formula, fixed=formula.fixed), trial.attempt)) or fit
+
+
+def _is_as_good(trial: Fit, fit: Fit, pinned: int) -> bool:
+    """By χ² with that many degrees of freedom, at the odds of `SNAP_ERRORS` deviations."""
+    allowed = pinned + SNAP_ERRORS * np.sqrt(2 * pinned) + SNAP_ERRORS**2
+    return fit.problem.evidence * (trial.loss - fit.loss) < allowed * fit.inflation
 
 
 def _is_round(gap: float, error: float, span: float, is_promised: bool) -> bool:

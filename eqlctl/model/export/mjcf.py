@@ -55,7 +55,9 @@ def mjcf(model: Model) -> str:
 def _body(parent: ElementTree.Element, link: Link, name: str) -> ElementTree.Element:
     alpha, a, theta, d = map(float, link[:4])
     mass, centre, inertia = about_centre(link)
-    if not (mass > 0 and np.linalg.eigvalsh(np.trace(inertia) / 2 * np.eye(3) - inertia).min() >= 0):
+    if not (
+        mass > 0 and link.armature >= 0 and np.linalg.eigvalsh(np.trace(inertia) / 2 * np.eye(3) - inertia).min() >= 0
+    ):
         raise EqlctlError(f"no rigid body has the mass and the inertia of the link that {name!r} moves")
     place, turn = [a, -d * np.sin(alpha), d * np.cos(alpha)], Rotation.from_euler("XZ", [alpha, theta]).as_quat()
     if np.linalg.norm(place) > RADIUS:
