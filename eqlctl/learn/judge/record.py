@@ -6,8 +6,10 @@ from typing import Any
 import numpy as np
 
 from eqlctl.data.trial import MAX_DELAY_STEPS
-from eqlctl.learn.expression.chain import RigidChain
+from eqlctl.errors import listing
+from eqlctl.learn.expression.chain import RigidChain, link_term
 from eqlctl.learn.expression.forms import NETWORK
+from eqlctl.learn.expression.physical import FIELDS, GAIN
 from eqlctl.learn.fit.problem import ROUNDING
 from eqlctl.learn.fit.whiteness import is_explained
 from eqlctl.learn.judge.bounds import with_bound
@@ -24,6 +26,8 @@ from eqlctl.model.estimates import Estimates
 from eqlctl.model.form import Form
 from eqlctl.model.model import Model
 from eqlctl.model.record import Constant, Record
+
+VAGUE_GAIN = 0.1  # of a gain: a larger standard error is worth a note
 
 
 def learned_model(judgement: Judgement, selection: Selection, method: str) -> Model:
@@ -166,6 +170,7 @@ def _notes(judgement: Judgement) -> list[str]:
         notes.append(f"Read {which} as {reading} from one row to the next.")
     if dataset.is_too_coarse and judgement.verdict in ("approximate", "poor"):
         notes.append("The states change by their own size from one sample to the next. Log at a higher rate.")
+    notes += _gain_notes(judgement)
     is_arm = isinstance(judgement.fit.formula.form, RigidChain) and data.signals.angles
     if may_be_chain(dataset) and len(dataset.motion.known) > FEW_JOINTS and not (is_arm or is_explained(judgement.fit)):
         notes.append(
@@ -174,6 +179,24 @@ def _notes(judgement: Judgement) -> list[str]:
     if budget.is_late:
         notes.append("The search was cut short by max_seconds; this is the best model found by then.")
     return [*notes, *judgement.notes]
+
+
+def _gain_notes(judgement: Judgement) -> list[str]:
+    """Only its coupling with the other joints shows a drive's gain apart from the inertia that it moves."""
+    formula, names = judgement.fit.formula, judgement.fit.problem.dataset.data.signals.states
+    if not isinstance(formula.form, RigidChain):
+        return []
+    errors = dict(zip(formula.terms, np.sqrt(judgement.covariance.diagonal())))
+    gains = [link_term(joint * len(FIELDS) + GAIN) for joint in range(len(formula.form.joints))]
+    vague = [
+        names[position]
+        for (position, _), term in zip(formula.form.joints, gains)
+        if errors.get(term, 0.0) > VAGUE_GAIN * formula.sums[term[0]][()]
+    ]
+    return [
+        f"The data does not show the drive's gain for {listing(vague)}. That leaves the accelerations as they are, but "
+        "the mass matrix, the force and the energy of such a joint are known only up to a factor."
+    ] * bool(vague)
 
 
 def _step_rule_notes(model: Model, data: Transitions) -> list[str]:

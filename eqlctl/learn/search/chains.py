@@ -22,8 +22,9 @@ from eqlctl.learn.search.calibration import denoised, polished, weighed
 from eqlctl.learn.search.descent import Effort, Propose, search
 from eqlctl.learn.search.drives import Drives, commands, find_drives
 from eqlctl.learn.search.forces import propose_forces, smooth_signs
-from eqlctl.learn.search.geometry import Geometry, Samples, best_geometry, usual_links
+from eqlctl.learn.search.geometry import Geometry, Samples, usual_links
 from eqlctl.learn.search.outliers import with_fewer_outliers, without_outliers
+from eqlctl.learn.search.placing import best_geometry
 from eqlctl.model.chain import MAX_LINKS
 from eqlctl.model.links import GEOMETRY
 from eqlctl.model.stepping import MAX_SUBSTEPS, Stepping

@@ -1,9 +1,8 @@
-"""A chain's geometry and drive gains, from many starts on a few samples of its inverse dynamics.
+"""How well a chain's geometry and drive gains explain a few samples of its inverse dynamics.
 
 The forces are linear in the inertias and in friction, so those are solved for at each step (variable projection).
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -12,19 +11,13 @@ import numpy as np
 from scipy.linalg import cho_factor, cho_solve
 
 from eqlctl.arrays import Array
-from eqlctl.learn.budget import Budget
-from eqlctl.learn.expression.physical import GRAVITY, LENGTH
+from eqlctl.learn.expression.physical import LENGTH
 from eqlctl.learn.expression.spatial import Slopes
-from eqlctl.learn.fit.inverse import LINK_WORK
-from eqlctl.learn.fit.solver import LevenbergMarquardt
 
-MISS, LEAST_MISS = 0.04, 0.002  # of an input's deviation: what a start takes a sample to be off by; and any fit
+MISS = 0.04  # of an input's deviation: what a sample is at first taken to be off by
 GAIN_DOUBT, INERTIA_DOUBT = 2.0, 10.0  # the deviation of a gain's logarithm, and of an inertia over the usual one
-STARTS, FIRST_STEPS, LATER_STEPS, KEPT = 6, 12, 40, 2  # in a round: so many go a few steps, and the best few go on
-ROUNDS, ENOUGH, AGREEING = 10, 3, 0.03  # the most, and how many must end within that much of the best loss
 AT_REST = 0.1  # of a rate's deviation
-SETTLED = 2e-3  # in loss
-WEIGHTLESS = 3  # one start in so many has no gravity, as when a robot's own controller cancels it
+ZZ = 9  # its place among a link's linear constants
 
 
 class Samples(NamedTuple):
@@ -58,6 +51,7 @@ class Geometry:
     table: Array
     miss: float = MISS
     is_square: bool = False  # whether each alpha is held
+    is_round: bool = False  # whether the last link is symmetric about its axis, so that only its zz shows
 
     @property
     def gains(self) -> Array:
@@ -104,6 +98,10 @@ class Geometry:
         """The share of the inputs that it misses."""
         return self.miss * float(self._projected[3].std())
 
+    @property
+    def last_zz(self) -> float:
+        return float(self._projected[2][11 * (len(self.table) - 1) + ZZ])
+
     def upright(self) -> "Geometry":
         """With turning joints alone, a chain that is inverted through its base, and gravity with it, moves the same."""
         if any(self.slides) or self._slopes.origins[..., 2].mean() >= 0:
@@ -133,7 +131,9 @@ class Geometry:
         mass, ball, armature = usual_links(np.full(len(self.table), samples.inertias.max()))[0, [0, 4, 10]]
         link = [mass, *[np.sqrt(mass * ball)] * 3, *[ball] * 6, armature]
         friction = samples.inputs.std(axis=0)[:, None] / (samples.friction.std(axis=0) + 1e-300)
-        return np.append(INERTIA_DOUBT * np.tile(link, len(self.table)), friction)
+        links = INERTIA_DOUBT * np.tile(link, (len(self.table), 1))
+        links[-1, :ZZ] *= not self.is_round
+        return np.append(links, friction)
 
     @cached_property
     def _projected(self) -> tuple[Array, Any, Array, Array]:
@@ -151,65 +151,3 @@ class Geometry:
         factor = cho_factor(gram + np.diag(1 + 1e-12 * gram.diagonal()), check_finite=False)
         linear = cho_solve(factor, columns.T @ target, check_finite=False)
         return columns, factor, linear, target - columns @ linear
-
-
-def best_geometry(samples: Samples, is_angle: Array, budget: Budget, rng: np.random.Generator) -> Geometry:
-    """Rounds until enough agree: fresh starts, and then hops from the best, link by link, for as long as they gain.
-
-    A joint that was not declared an angle slides, if any other was. Starts and turns also try the other kind.
-    """
-    size = len(is_angle)
-
-    def drawn(number: int) -> Geometry:
-        table = np.column_stack([rng.uniform([-np.pi, -0.3] * 2, [np.pi, 0.3] * 2, (size, 4)), np.zeros(size)])
-        slides = tuple((~is_angle & (is_angle.any() ^ (rng.random(size) < (number % 2) / size))).tolist())
-        start = Geometry(samples, slides, GRAVITY * (number % WEIGHTLESS < WEIGHTLESS - 1), table)
-        return replace(start, table=table * start.is_free)
-
-    def descended(starts: list[Geometry], steps: int) -> list[Geometry]:
-        def goes_on(_: Geometry) -> bool:
-            budget.spend(5 * LINK_WORK * samples.inputs.size, LINK_WORK)
-            return budget.allows()
-
-        found = (LevenbergMarquardt(1e-2, 5.0).minimise(start, steps, SETTLED, goes_on) for start in starts)
-        return sorted(found, key=lambda each: each.loss)
-
-    def hopped(best: Geometry) -> Geometry:
-        before = np.inf
-        while best.loss < before - AGREEING and budget.allows():
-            before = best.loss
-            for link in reversed(range(size)):
-                other = descended(list(_hops(best, link, drawn(0), is_angle[link])), FIRST_STEPS)[0]
-                best = descended([other], LATER_STEPS)[0] if other.loss < best.loss else best
-        return best
-
-    found: list[Geometry] = []
-    for number in range(ROUNDS):
-        starts = [drawn(STARTS * number + each) for each in range(STARTS)]
-        rough = descended(descended(starts, FIRST_STEPS)[:KEPT], LATER_STEPS)[0]
-        # What the first round leaves sets how much the data counts against the priors.
-        miss = found[0].miss if found else max(hopped(rough).left, LEAST_MISS)
-        found.append(hopped(descended([replace(rough, miss=miss)], LATER_STEPS)[0]))
-        best = min(found, key=lambda each: each.loss)
-        if sum(each.loss < best.loss + AGREEING for each in found) >= ENOUGH or not budget.allows():
-            break
-    # Where axes are parallel, slightly twisted ones can mimic them, though only with links that no body could be.
-    twists = np.round(best.table[:, 0] / (np.pi / 2)) * np.pi / 2
-    tables = [best.table, *(drawn(0).table for _ in range(STARTS))]
-    starts = [
-        replace(best, table=np.column_stack([twists, each[:, 1:4], best.table[:, 4]]), is_square=True)
-        for each in tables
-    ]
-    square = descended(descended(starts, FIRST_STEPS)[:KEPT], LATER_STEPS)[0]
-    return (square if square.loss < best.loss + AGREEING else best).upright()
-
-
-def _hops(best: Geometry, link: int, fresh: Geometry, is_angle: bool) -> Iterator[Geometry]:
-    """With this link placed anew, as either kind of joint; and with all axes from here on meeting, as in a wrist."""
-    placed, meeting, slides = best.table.copy(), best.table.copy(), list(best.slides)
-    placed[link, :4], placed[link - 1, 2:4] = fresh.table[link, :4], fresh.table[link - 1, 2:4]
-    meeting[link:, 1] = meeting[link - 1 :, 3] = 0
-    yield from (replace(best, table=table) for table in (placed, meeting))
-    if not is_angle:
-        slides[link] = not slides[link]
-        yield replace(best, table=placed, slides=tuple(slides))
