@@ -1,16 +1,18 @@
 """From trials to a `Model`: prepare, propose and search, fit, judge."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from eqlctl.data.trial import Trial, as_trials, matched
 from eqlctl.errors import EqlctlError, listing, require_positive, require_whole
 from eqlctl.learn.budget import Budget, log, one_quiet_thread
-from eqlctl.learn.expression.known import checked_known
+from eqlctl.learn.expression.known import Known, checked_known
+from eqlctl.learn.frames import in_body_axes, in_world_axes, world_turns
 from eqlctl.learn.judge.bounds import for_refit, with_bound, with_clips_as_bounds
 from eqlctl.learn.judge.record import learned_model, refitted_model
 from eqlctl.learn.judge.verdict import judge
-from eqlctl.learn.prepare.dataset import prepare
+from eqlctl.learn.prepare.dataset import Dataset, prepare
 from eqlctl.learn.propose.eql.proposer import Network
 from eqlctl.learn.propose.methods import proposer_for
 from eqlctl.learn.propose.protocol import Proposer
@@ -62,24 +64,16 @@ def identify(
     given = None if known is None else checked_known(trials[0].signals, known, guess or {}, find or (), hidden)
     if given:
         log.info("Fitting the parameters %s", listing(given.parameters))
-    budget.left *= (shares := 1 + HIDDEN_WORK * (unnamed := hidden - len(given.hidden if given else ())))
     with one_quiet_thread():
-        with budget.share(SEARCH_SHARE, "Searching for terms"):
-            dataset = prepare(trials)
-            if isinstance(proposer, Network):
-                selection = select_network(dataset, proposer, budget, seed)
-            else:
-                with budget.share(1 / shares):
-                    selection = (
-                        select_known(dataset, given, proposer, budget, seed)
-                        if given
-                        else select(dataset, proposer, budget, seed)
-                    )
-                if (chosen := extended(selection.chosen, unnamed, budget)) is not selection.chosen:
-                    selection = Selection(chosen, [], {}, selection.weak)
-        log.info("Judging the result")
-        budget.left = JUDGING_WORK
-        model = learned_model(judge(selection.chosen, selection.others, hidden), selection, proposer.name)
+        dataset = prepare(trials)
+        model = _learned(dataset, proposer, budget, seed, given, hidden)
+        is_open = not (given or hidden or isinstance(proposer, Network) or budget.is_out_of_time())
+        if is_open and (turns := world_turns(dataset)) and _shortfall(model)[0]:
+            log.info("Trying the body's own axes")
+            turned = _learned(prepare([in_body_axes(each, turns) for each in trials]), proposer, budget, seed)
+            turned = _refitted(in_world_axes(turned, turns, model), dataset, budget)
+            turned = replace(turned, record=turned.record and turned.record.replace(method=proposer.name))
+            model = min(model, turned, key=_shortfall)
         return with_clips_as_bounds(model, trials, dataset.clips)
 
 
@@ -88,12 +82,44 @@ def refit(model: Model, trials: Trial | Iterable[Trial], *, max_seconds: float |
     trials, budget = matched(as_trials(trials), model.signals.without_hidden), _budget(max_seconds)
     with one_quiet_thread():
         dataset = prepare(trials, model.delay)
-        model, unreached = for_refit(model, dataset)
-        names = list(model.parameters) if model.record and "known" in model.record.sources.values() else []
-        model = refitted_model(judge(fit_given(model, dataset, budget), [], names=names), model)
-        for bound in unreached:
-            model = with_bound(model, *bound)
-        return with_clips_as_bounds(model, trials, dataset.clips)
+        return with_clips_as_bounds(_refitted(model, dataset, budget), trials, dataset.clips)
+
+
+def _learned(
+    dataset: Dataset, proposer: Proposer, budget: Budget, seed: int, given: Known | None = None, hidden: int = 0
+) -> Model:
+    unnamed = hidden - len(given.hidden if given else ())
+    budget.left = WORK * (shares := 1 + HIDDEN_WORK * unnamed)
+    with budget.share(SEARCH_SHARE, "Searching for terms"):
+        if isinstance(proposer, Network):
+            selection = select_network(dataset, proposer, budget, seed)
+        else:
+            with budget.share(1 / shares):
+                selection = (
+                    select_known(dataset, given, proposer, budget, seed)
+                    if given
+                    else select(dataset, proposer, budget, seed)
+                )
+            if (chosen := extended(selection.chosen, unnamed, budget)) is not selection.chosen:
+                selection = Selection(chosen, [], {}, selection.weak)
+    log.info("Judging the result")
+    budget.left = JUDGING_WORK
+    return learned_model(judge(selection.chosen, selection.others, hidden), selection, proposer.name)
+
+
+def _refitted(model: Model, dataset: Dataset, budget: Budget) -> Model:
+    budget.left, (model, unreached) = WORK, for_refit(model, dataset)
+    names = list(model.parameters) if model.record and "known" in model.record.sources.values() else []
+    model = refitted_model(judge(fit_given(model, dataset, budget), [], names=names), model)
+    for bound in unreached:
+        model = with_bound(model, *bound)
+    return model
+
+
+def _shortfall(model: Model) -> tuple[bool, float]:
+    """Whether its verdict is no promise, and its held-out error."""
+    assert model.record
+    return model.record.verdict in ("approximate", "poor"), model.record.held_out.error
 
 
 def _budget(max_seconds: float | None) -> Budget:

@@ -2,6 +2,7 @@
 
 import pickle
 from dataclasses import replace
+from functools import partial
 
 import gymnasium as gym
 import mujoco
@@ -14,8 +15,10 @@ from backends import rates_everywhere
 import eqlctl
 from eqlctl import EqlctlError, testing
 from eqlctl.controllers.episode import run_episode
+from eqlctl.envs.arm import Link as Rod
 from eqlctl.learn.expression.spatial import Slopes
 from eqlctl.model.chain import Chain, about_centre
+from eqlctl.model.export.mjcf import mjcf
 from eqlctl.model.links import Link, Pose
 from eqlctl.model.operators import operations
 
@@ -120,6 +123,42 @@ def test_named_parameters_are_tracked(chain):
     )
     run_episode(env, policy, steps=400, seed=1)
     assert policy.model.parameters["Q1__q1_dot"] / chain.parameters["Q1__q1_dot"] > 1.3
+
+
+def test_links_that_no_body_could_be_are_refused(chain):
+    impossible = chain.with_parameters(link4__armature=-1.0)
+    for use in (mjcf, lambda model: eqlctl.MPC(model, target={"q1": 0})):
+        with pytest.raises(EqlctlError, match="no rigid bod"):
+            use(impossible)
+
+
+def test_a_log_in_degrees_is_converted_for_every_joint():
+    (trial, _), names = safe_trials(arm(robots.random_links(5, seed=0)), 3), [f"q{k}" for k in range(1, 6)]
+    columns = np.hstack([np.degrees(trial.states[:-1]), trial.inputs]).T
+    log = dict(zip(trial.signals.variables, columns)) | {"t": trial.time[:-1]}
+    (read,) = eqlctl.read_logs(log, time="t", states=trial.signals.states, inputs=trial.signals.inputs, angles=names)
+    np.testing.assert_allclose(read.states, trial.states[:-1])
+
+
+@pytest.mark.slow
+def test_a_scara_is_exact_but_for_the_gain_of_its_slide():
+    up, rod = (0, 0, 1), partial(Rod, armature=0.03, friction=0.2)
+    links = [
+        rod(up, (0.35, 0, 0), 3, 10),
+        rod(up, (0.3, 0, 0), 2, 6),
+        rod(up, (0, 0, -0.2), 1, 40, travel=0.3, slides=True),
+        rod(up, (0.1, 0, 0), 0.5, 1),
+    ]
+    model = eqlctl.identify(safe_trials(arm(links), 10))
+    assert model.record.verdict == "exact" and robots.far_error(model, arm(links).unwrapped) < 1e-4
+    assert "gain for 'q3'." in str(model)
+
+
+@pytest.mark.slow
+def test_a_symmetric_last_link_holds_far_from_noisy_data():
+    links = robots.random_links(5, seed=1)
+    env = arm([*links[:4], links[4]._replace(tip=0.1 * links[4].axis)], sensor_noise=0.01)
+    assert robots.far_error(eqlctl.identify(safe_trials(env, 10)), env.unwrapped) < 0.05
 
 
 def test_inputs_in_another_order_and_sign(arm_trials):

@@ -2,7 +2,9 @@
 
 from dataclasses import replace
 
+import compiled
 import gymnasium as gym
+import measures
 import numpy as np
 import pandas as pd
 import pytest
@@ -114,11 +116,60 @@ def test_part_of_a_quaternion_is_no_target_and_no_limit(options, message):
         eqlctl.MPC(body(), **options)
 
 
+class Reframed(gym.ObservationWrapper):
+    """With the velocity in the body's axes, or the angular velocity in the world's."""
+
+    def __init__(self, env, in_body):
+        super().__init__(env)
+        self.in_body = in_body
+
+    def observation(self, x):
+        turn = np.array(rotations.matrix(x[3:7]))
+        return np.concatenate([x[:7], x[7:10] @ turn, x[10:]] if self.in_body else [x[:10], turn @ x[10:]])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("in_body", [True, False])
+def test_quadrotor_is_exact_in_other_axes(in_body):
+    env = Reframed(gym.make("eqlctl/Quadrotor-v0"), in_body)
+    trials = eqlctl.collect(env, observes=env.unwrapped.observes, rotations=[Q], limits=env.unwrapped.limits)
+    model = eqlctl.identify(trials)
+    x = env.observation(env.reset(options={"state": [0, 0, 0, 0.5, -0.1, 0.7, 0.5, 1, -2, 1, 2, -1, 3]})[1]["state"])
+    assert model.record.verdict == "exact" and model.record.method == "eql"
+    np.testing.assert_allclose(model.step(x, [1, 2, 3, 5]), env.step(np.float32([1, 2, 3, 5]))[0], atol=1e-5)
+
+
+@pytest.mark.slow
+def test_thrust_turns_with_the_body_under_noise():
+    env = gym.make("eqlctl/Quadrotor-v0", sensor_noise=0.002)
+    model = eqlctl.identify(eqlctl.collect(env))
+    testing.assert_terms(model, {name: env.unwrapped.true_equations()[name] for name in ("vx", "vy", "vz")})
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not compiled.COMPILER, reason="no C compiler")
+def test_exported_controller_starts_at_any_heading(tmp_path):
+    env = gym.make("eqlctl/Quadrotor-v0")
+    plant, model = env.unwrapped, measures.true_model(env)
+    policy = eqlctl.MPC(model, target=plant.target, limits=plant.limits)
+    eqlctl.export_c(policy, tmp_path, start=dict(zip(model.states, plant.rest)))
+    exported = compiled.CompiledPolicy(model, compiled.build(tmp_path, "-O0"))
+    for heading in (0.0, 1.0, 3.0):
+        attitude = [np.cos(heading / 2), 0, 0, np.sin(heading / 2)]
+        episode = run_episode(env, exported, steps=400, seed=0, options={"state": [0, 0, 0, *attitude] + [0] * 6})
+        assert episode.holds(plant.target | dict(zip(Q, attitude)), 0.01, seconds=0.5)
+        assert np.abs(episode.states[:, 4:6]).max() < 0.3
+
+
+def test_a_denominator_is_judged_on_unit_quaternions_alone():
+    equations = body().equations | {"wx": "4*u0/(1.1 - qx**2 - qy**2) - wx"}
+    model = eqlctl.Model.from_equations(equations, inputs={f"u{k}": (-1, 1) for k in range(3)}, dt=0.02, rotations=[Q])
+    assert np.isfinite(eqlctl.MPC(model, target={"wx": 0})([1, 0, 0, 0, 0, 0, 0])).all()
+
+
 def test_quadrotor_rights_itself_and_keeps_its_heading():
     env = gym.make("eqlctl/Quadrotor-v0")
-    plant = env.unwrapped
-    inputs = dict.fromkeys(plant.input_names, (0, 5))
-    model = eqlctl.Model.from_equations(plant.true_equations(), inputs=inputs, dt=0.01, rotations=plant.rotations)
+    plant, model = env.unwrapped, measures.true_model(env)
     policy = eqlctl.MPC(model, target=plant.target, limits=plant.limits)
     start = [0, 0, 1, -0.5, -0.5, -0.5, -0.5] + [0] * 6
     episode = run_episode(env, policy, steps=600, seed=0, options={"state": start})

@@ -72,7 +72,7 @@ class _Search:
         return best
 
     def with_round_tip(self, best: Geometry) -> Geometry:
-        """If that fits as well. A symmetric last link hardly couples, so with all its numbers free any axis mimics it."""
+        """If that fits as well. A symmetric last link hardly couples, so a free one on any axis can mimic it."""
         last = len(best.slides) - 1
         starts = [replace(self._placed(best, last), is_round=True) for _ in range(STARTS * (not best.slides[last]))]
         return next((g for g in self.descended(starts) if g.last_zz > 0 and g.loss < best.loss + AGREEING), best)
