@@ -72,7 +72,7 @@ def observed(
     )
 
 
-def _own_rotations(env: gym.Env, sensors: Sensors) -> tuple[tuple[str, ...], ...]:
+def _own_rotations(env: gym.Env, sensors: Sensors) -> tuple[Any, ...]:
     """Those that the env declares, if their entries still have its names."""
     own = as_rotations(getattr(env.unwrapped, "rotations", ())) if hasattr(env.unwrapped, "observes") else ()
     return tuple(each for each in own if set(each) <= set(sensors.states))

@@ -14,9 +14,9 @@ model.save("arm.json")
 
 pose = [1.0, 0.6, -0.8, 0.5, -1.2, 2.0]
 policy = eqlctl.MPC(model, target=dict(zip(model.angles, pose)), limits=limits)
-observation, _ = env.reset(seed=1)
+observation = env.reset(seed=1)[0]
 for _ in range(200):
-    observation, *_ = env.step(policy(observation))
+    observation = env.step(policy(observation))[0]
 
 miss = np.abs(observation[:6] - pose).max()
 print(f"After 2 s every joint is within {miss:.1e} rad of its target.")

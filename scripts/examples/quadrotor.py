@@ -16,9 +16,9 @@ print(model)
 waypoint = {"x": 1.0, "y": -0.5, "z": 0.5}
 outputs = {"cos_tilt": lambda v: 1 - 2 * (v["qx"] ** 2 + v["qy"] ** 2)}
 policy = eqlctl.MPC(model, target=waypoint, outputs=outputs, limits=room | {"cos_tilt": (math.cos(0.5), None)})
-observation, _ = env.reset(seed=1)
+observation = env.reset(seed=1)[0]
 for _ in range(500):
-    observation, *_ = env.step(policy(observation))
+    observation = env.step(policy(observation))[0]
 miss = math.dist(observation[:3], waypoint.values())
 print(f"After 5 s it is {1000 * miss:.1f} mm from the waypoint.")
 
@@ -26,7 +26,7 @@ print(f"After 5 s it is {1000 * miss:.1f} mm from the waypoint.")
 eight = {"x": lambda t: math.sin(t * math.pi / 4), "y": lambda t: math.sin(t * math.pi / 2) / 2, "z": lambda t: 0.5}
 policy.target, gaps = eight, []
 for step in range(501, 1701):
-    observation, *_ = env.step(policy(observation))
+    observation = env.step(policy(observation))[0]
     gaps.append(math.dist(observation[:3], [course(step * model.dt) for course in eight.values()]))
 lap = np.sqrt(np.mean(np.square(gaps[-800:])))
 print(f"Over the last lap of the figure of eight it is {1000 * lap:.1f} mm off (RMS).")
