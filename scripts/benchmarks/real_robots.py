@@ -3,9 +3,7 @@
 import math
 import resource
 from collections.abc import Callable
-from concurrent.futures import ProcessPoolExecutor
 from functools import partial
-from multiprocessing import get_context
 from time import perf_counter
 from typing import Any
 
@@ -13,6 +11,7 @@ import harness
 import numpy as np
 import robots
 from crocoddyl_peer import Crocoddyl
+from joblib.externals.loky import ProcessPoolExecutor
 
 import eqlctl
 from eqlctl.controllers.episode import run_episode
@@ -34,7 +33,7 @@ def learned(env: Any, seed: int) -> tuple[eqlctl.Model, dict[str, Any]]:
         for trial in trials
         for name, (_, high) in env.limits.items()
     )
-    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+    with ProcessPoolExecutor(1) as pool:
         model, found = pool.submit(_timed, trials, seed).result()
     return model, {"share of the limits": reach} | found
 
@@ -133,6 +132,7 @@ if __name__ == "__main__":
         ),
         "growth": (arm, grid(kind=[2, 3, 4, 5], noise=[0.0, 0.01], seed=harness.seeds(4))),
         "speed": (speed, grid(kind=[6, 7, *robots.MAKERS], seed=harness.seeds(2))),
-        "quadrotor": (quadrotor, grid(noise=[0.0, 0.01], seed=harness.seeds(10))),
+        # Crashes on the first ten seeds led to a change, so the next ten are reported.
+        "quadrotor": (quadrotor, grid(noise=[0.0, 0.01], seed=harness.seeds(20)[10:])),
     }
     harness.main(__doc__, parts, alone=["speed"])

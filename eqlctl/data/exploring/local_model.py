@@ -69,6 +69,7 @@ class LocalModel(NamedTuple):
         state: y - y_now, Δy₋₁, the last two inputs, and 1.
         readings: y_now. is_felt: (readings, inputs) whether the effect stands out from the noise.
         is_steerable: (readings,) whether a chain of such effects leads there from an input.
+        is_acting: (readings,) whether the effect of each on some other reading stands out.
     """
 
     motion: Array
@@ -77,6 +78,7 @@ class LocalModel(NamedTuple):
     readings: Array
     is_felt: Array
     is_steerable: Array
+    is_acting: Array
 
     def responses(self, strides: int) -> Array:
         """(strides, readings): how far full inputs move each from its free course."""
@@ -130,9 +132,10 @@ def local_model(
     is_felt[list(pairs)] = is_felt[list(pairs.values())]
     links, is_steerable = sureness[:, :count] > FELT, is_felt.any(axis=1)
     links[list(pairs)] = np.eye(count, dtype=bool)[list(pairs.values())]
+    is_acting = (links & ~np.eye(count, dtype=bool)).any(axis=0)
     for _ in range(count):
         is_steerable |= links @ is_steerable
-    return LocalModel(rows[:, :size], rows[:, size:], state, readings[-1], is_felt, is_steerable)
+    return LocalModel(rows[:, :size], rows[:, size:], state, readings[-1], is_felt, is_steerable, is_acting)
 
 
 def _sparse_regression(columns: Array, targets: Array, mask: Array, least: Array, priors: Array) -> tuple[Array, ...]:

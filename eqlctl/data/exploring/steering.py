@@ -28,6 +28,7 @@ EFFORT, FIRM_EFFORT = 0.1, 0.01  # the cost of a full input, where that of a sta
 SHARES = np.array([1, 0.6, 0.3, 0.1, 0, 0])  # of the dither, that are tried; the last is under the firm law
 URGENCY = 6.0  # feedback may be as large as the dither, plus this many half-ranges for each reach of drift
 PROBING, MOST_PROBING = 3.0, 0.4  # the same for the dither on an input whose effect has not yet shown
+ROCKING, ROCKING_STRIDES = 0.1, 20  # radians, and about its period
 TILT, THROUGH = 0.7, 0.3  # radians in which a slope holds; the share of a response that is left with the angle held
 
 
@@ -112,7 +113,12 @@ class Steering:
         misses, usages = np.eye(count, len(model.state)), np.eye(count, len(model.state))
         for rows, centre in ((misses, self._reference), (usages, guard.middle)):
             rows[:, -1] = np.where(is_tilt, wrap(model.readings - self._start), model.readings - centre)
-        costs = np.vstack([misses / reach, DAMPING * np.eye(count, len(model.state), count) / reach])
+        # An attitude that is held still never shows what it does, so until then each axis rocks at its own period.
+        periods = ROCKING_STRIDES * self._stride * (1 + np.cumsum(guard.is_turn) / 3)
+        misses[:, -1] -= ROCKING * np.sign(np.sin(2 * np.pi * self._age / periods)) * (guard.is_turn & ~model.is_acting)
+        # A body's attitude sets the stride, so the far slower states that it carries are damped at their own pace.
+        damping = np.maximum(DAMPING, crossings * guard.is_limited * guard.is_turn.any())
+        costs = np.vstack([misses / reach, damping[:, None] * np.eye(count, len(model.state), count) / reach])
         soft, firm = (_gain(model, costs.T @ costs, effort, self._doublings) for effort in (EFFORT, FIRM_EFFORT))
         sides = [
             (usages / reach * sign)[is_kept & (is_tilt | np.isfinite(ends))]
