@@ -26,7 +26,7 @@ def select(dataset: Dataset, proposer: Proposer, budget: Budget, seed: int) -> S
 
     Each has the whole of the work.
     """
-    if not may_be_chain(dataset):
+    if not (proposer.lists_terms and may_be_chain(dataset)):
         return select_terms(dataset, proposer, budget, seed)
     work, joints, terms = budget.left, len(dataset.motion.known), None
     if joints <= FEW_JOINTS:
