@@ -1,4 +1,4 @@
-"""The controller on learned models: speed and cost beside do-mpc, hard cases, dm_control, and a long run."""
+"""The controller on learned models: speed beside do-mpc and Crocoddyl, hard cases, dm_control, and a long run."""
 
 import os
 import tempfile
@@ -13,6 +13,7 @@ import gymnasium as gym
 import harness
 import measures
 import numpy as np
+from crocoddyl_peer import CrocoddylCart
 from policies import learned
 
 import eqlctl
@@ -89,6 +90,8 @@ def speed(seed: int) -> dict[str, Any]:
         in_c = compiled.CompiledPolicy(model, compiled.build(Path(folder), "-O2"))
     policies = {
         "do-mpc": DoMpc(model),
+        "Crocoddyl": CrocoddylCart(env.unwrapped, model, 1),
+        "Crocoddyl, 3 iterations": CrocoddylCart(env.unwrapped, model, 3),
         "defaults": measures.default_policy(model, env),
         "same cost": measures.default_policy(model, env, cost=stage_cost, horizon=1.6),
         "IPOPT": measures.default_policy(model, env, solver="ipopt"),

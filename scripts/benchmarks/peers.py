@@ -2,7 +2,8 @@
 
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from itertools import combinations_with_replacement, product
+from functools import partial
+from itertools import chain, combinations_with_replacement, product, repeat
 from time import perf_counter
 from typing import Any
 
@@ -14,6 +15,7 @@ from eqlctl.learn.propose.protocol import Proposal
 
 Predictor = Callable[[Array], Array]
 THRESHOLDS = (1.0, 0.3, 0.1, 0.03, 0.01, 0.003, 0.001)
+WIDTHS = (0, 7, 13, 25)  # samples that are smoothed over
 
 
 class NoNetwork(EQL):
@@ -120,45 +122,62 @@ def cart_stretches(trials: list[Trial]) -> list[tuple[Array, Array]]:
 
 
 def sindy_cart(trials: list[Trial], variant: str, test_x: Array, test_y: Array, seconds: float) -> Predictor:
-    """Accelerations from (state, force) by "plain", "weak" or "implicit" (SINDy-PI) regression."""
+    """Accelerations from (state, force) by "plain", "weak" or "implicit" (SINDy-PI) regression.
+
+    Each gets products of degree 2 to 4, and its best width of smoothing or of test functions.
+    """
     import pysindy as ps
 
-    pieces, terms = cart_stretches(trials), _cart_terms(4)
-    x, y = (np.vstack(part) for part in zip(*pieces))
+    pieces = cart_stretches(trials)
 
-    def plain() -> Iterator[Predictor]:
-        columns, rates = _products(x, terms), y
+    def smoothed(columns: Callable[[Array, Array], Array], width: int) -> Array:
+        """By the filter of `SmoothedFiniteDifference`, on both sides of the equation, so that steps of force agree."""
+        smooth = ps.SmoothedFiniteDifference(smoother_kws={"window_length": max(width, 5)})
+        tables = (columns(*piece) for piece in pieces)
+        return np.vstack([smooth.smoother(each, **smooth.smoother_kws) if width else each for each in tables])
+
+    def fitted(terms: list[tuple[int, ...]], columns: Array, rates: Array) -> Iterator[Predictor]:
         for threshold in THRESHOLDS:
-            yield _linear(
-                lambda points: _products(points, terms), ps.STLSQ(threshold, alpha=1e-4).fit(columns, rates).coef_
-            )
+            yield _linear(partial(_products, terms=terms), ps.STLSQ(threshold, alpha=1e-4).fit(columns, rates).coef_)
 
-    def weak() -> Iterator[Predictor]:
-        blocks: list[Any] = []
-        for points, rates in pieces:
-            time = 0.02 * np.arange(len(points))
-            library = ps.WeakPDELibrary(ps.IdentityLibrary(), spatiotemporal_grid=time, K=len(time), H_xt=0.15)
-            features = ps.AxesArray(_products(points, terms), {"ax_time": 0, "ax_coord": 1})
-            speeds = ps.AxesArray(points[:, 2:4], {"ax_time": 0, "ax_coord": 1})
-            blocks.append((library.fit_transform([features])[0], library.convert_u_dot_integral(speeds), rates))
-        columns, rates = (np.vstack([np.asarray(block[part]) for block in blocks]) for part in (0, 1))
-        for threshold in THRESHOLDS:
-            yield _linear(
-                lambda points: _products(points, terms), ps.STLSQ(threshold, alpha=1e-4).fit(columns, rates).coef_
-            )
+    def plain(terms: list[tuple[int, ...]]) -> Iterator[Predictor]:
+        for width in WIDTHS:
+            yield from fitted(terms, smoothed(lambda x, _: _products(x, terms), width), smoothed(lambda _, y: y, width))
 
-    def implicit(column: int) -> Iterator[Predictor]:
+    def weak(terms: list[tuple[int, ...]]) -> Iterator[Predictor]:
+        for reach in (0.06, 0.1, 0.15, 0.22):
+            blocks: list[Any] = []
+            for points, _ in pieces:
+                time = 0.02 * np.arange(len(points))
+                library = ps.WeakPDELibrary(ps.IdentityLibrary(), spatiotemporal_grid=time, K=len(time), H_xt=reach)
+                features = ps.AxesArray(_products(points, terms), {"ax_time": 0, "ax_coord": 1})
+                speeds = ps.AxesArray(points[:, 2:4], {"ax_time": 0, "ax_coord": 1})
+                blocks.append((library.fit_transform([features])[0], library.convert_u_dot_integral(speeds)))
+            yield from fitted(terms, *(np.vstack([np.asarray(each) for each in part]) for part in zip(*blocks)))
+
+    def implicit(terms: list[tuple[int, ...]], column: int) -> Iterator[Predictor]:
         # SINDy-PI's method: each term that holds the acceleration takes a turn as the left-hand side.
         below = [(), (5,), (4,), (5, 5), (4, 5)]
-        columns = np.hstack([_products(x, terms), -y[:, [column]] * _products(x, below)])
-        for threshold, left in product(THRESHOLDS, range(len(terms), columns.shape[1])):
-            fitted = ps.STLSQ(threshold, alpha=1e-4).fit(np.delete(columns, left, axis=1), -columns[:, left]).coef_[0]
-            weights = np.split(np.insert(fitted, left, 1.0), [len(terms)])
-            yield lambda points, w=weights: (_products(points, terms) @ w[0] / (_products(points, below) @ w[1]))[
-                :, None
-            ]  # type: ignore[misc]
 
+        def quotient(weights: Array, points: Array) -> Array:
+            above, under = np.split(weights, [len(terms)])
+            return (_products(points, terms) @ above / (_products(points, below) @ under))[:, None]
+
+        for width in WIDTHS:
+            columns = smoothed(
+                lambda x, y: np.hstack([_products(x, terms), -y[:, [column]] * _products(x, below)]), width
+            )
+            for threshold, left in product(THRESHOLDS, range(len(terms), columns.shape[1])):
+                found = ps.STLSQ(threshold, alpha=1e-4).fit(np.delete(columns, left, axis=1), -columns[:, left])
+                yield partial(quotient, np.insert(found.coef_[0], left, 1.0))
+
+    libraries = [_cart_terms(degree) for degree in (2, 3, 4)]
     if variant == "implicit":
-        each = [best_of(implicit(column), test_x, test_y[:, [column]], seconds / 2) for column in range(2)]
+        each = [
+            best_of(
+                chain.from_iterable(map(implicit, libraries, repeat(column))), test_x, test_y[:, [column]], seconds / 2
+            )
+            for column in range(2)
+        ]
         return lambda points: np.hstack([predictor(points) for predictor in each])
-    return best_of(plain() if variant == "plain" else weak(), test_x, test_y, seconds)
+    return best_of(chain.from_iterable(map(plain if variant == "plain" else weak, libraries)), test_x, test_y, seconds)

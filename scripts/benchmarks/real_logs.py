@@ -1,6 +1,7 @@
 """Logs from real hardware. The manual says where to get them and how to lay out the folder."""
 
 import re
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from time import perf_counter
@@ -13,7 +14,7 @@ import robots
 import sympy
 
 import eqlctl
-from eqlctl.arrays import wrap
+from eqlctl.arrays import Array, wrap
 from eqlctl.controllers.estimator import Estimator
 from eqlctl.controllers.scales import scales_of
 from eqlctl.data.signals import Sensors
@@ -32,6 +33,17 @@ class Rig(NamedTuple):
     angles: list[str]
     time: str = "time"
     order: int = 1
+
+
+class Windows(NamedTuple):
+    """Attributes:
+    starts, ends: (predictions, states). inputs: (steps, predictions, inputs). seconds: (steps, predictions, 1).
+    """
+
+    starts: Array
+    ends: Array
+    inputs: Array
+    seconds: Array
 
 
 RIGS = {
@@ -65,28 +77,36 @@ def fitted(paths: Any, rig: Rig, method: str, seed: int) -> eqlctl.Model:
     return eqlctl.identify(read(paths, rig), method=method, seed=seed)
 
 
-def prediction_errors(model: eqlctl.Model, paths: Any) -> dict[str, float]:
-    """From every 10th row, 0.3 s ahead by RK4 with one step a row: each position's median error, in mm or mrad."""
-    misses = []
-    for path in paths:
+def windows_of(paths: Any, states: Sequence[str], inputs: Sequence[str], delay: float = 0.0) -> list[Windows]:
+    """From every 10th row of each log, 0.3 s ahead."""
+    found = []
+    for path in sorted(paths):
         table = pd.read_csv(path, comment="#").rename(columns={"time_exp": "time", "v_est": "q_meas_dot"})
-        time, states, inputs = (
-            table["time"].to_numpy(),
-            table[list(model.states)].to_numpy(),
-            table[list(model.inputs)].to_numpy(),
-        )
-        late = np.column_stack([np.interp(time - model.delay, time, column) for column in inputs.T])
+        time, x = table["time"].to_numpy(), table[list(states)].to_numpy()
+        late = np.column_stack([np.interp(time - delay, time, table[name]) for name in inputs])
         steps = round(HORIZON / np.median(np.diff(time)))
-        starts = np.arange(0, len(time) - steps, 10)
-        predicted = states[starts]
-        with np.errstate(all="ignore"):
-            for rows in starts + np.arange(steps)[:, None]:
-                seconds = (time[rows + 1] - time[rows])[:, None]
-                predicted = rk4(lambda x, rows=rows, late=late: model.derivative(x, late[rows]), predicted, seconds, 0)
-            miss = predicted - states[starts + steps]
-            misses.append(np.nan_to_num(np.abs(np.where(model.signals.is_angle, wrap(miss), miss)), nan=np.inf))
-    positions = model.states[: len(model.states) // 2]
-    return dict(zip(positions, 1000 * np.median(np.vstack(misses), axis=0)))
+        rows = np.arange(0, len(time) - steps, 10) + np.arange(steps + 1)[:, None]
+        found.append(Windows(x[rows[0]], x[rows[-1]], late[rows[:-1]], np.diff(time[rows], axis=0)[..., None]))
+    return found
+
+
+def misses_of(derivative: Callable[[Array, Array], Array], windows: list[Windows], is_angle: Array) -> Array:
+    """(predictions, positions) in mm or mrad, by RK4 with one step a row. What is not finite is infinitely wrong."""
+    misses = []
+    with np.errstate(all="ignore"):
+        for predicted, ends, inputs, seconds in windows:
+            for held, step in zip(inputs, seconds):
+                predicted = rk4(lambda x, held=held: derivative(x, held), predicted, step, 0)
+            misses.append(np.where(is_angle, wrap(predicted - ends), predicted - ends))
+    return np.nan_to_num(1000 * np.vstack(misses)[:, : len(is_angle) // 2], nan=np.inf, posinf=np.inf, neginf=np.inf)
+
+
+def prediction_errors(model: eqlctl.Model, paths: Any) -> dict[str, float]:
+    """Each position's median error."""
+    misses = misses_of(
+        model.derivative, windows_of(paths, model.states, model.inputs, model.delay), model.signals.is_angle
+    )
+    return dict(zip(model.states, np.median(np.abs(misses), axis=0)))
 
 
 def predict(data: str, rig: str, method: str, seed: int) -> dict[str, Any]:

@@ -1,9 +1,9 @@
 """Arms of up to seven joints and quadrotors, each from 20 s of safe trials to a task."""
 
 import math
-import resource
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from time import perf_counter
 from typing import Any
 
@@ -42,8 +42,13 @@ def _timed(trials: list[eqlctl.Trial], seed: int) -> tuple[eqlctl.Model, dict[st
     identify, began = eqlctl.identify, perf_counter()
     model = identify(trials, seed=seed)
     assert model.record
-    found = {"s": perf_counter() - began, "MB": resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024}
+    found = {"s": perf_counter() - began, "MB": _peak_megabytes()}
     return model, found | {verdict: model.record.verdict == verdict for verdict in ("exact", "noise")}
+
+
+def _peak_megabytes() -> float:
+    """Of this process alone: `getrusage` would start from its parent's."""
+    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
 
 
 def arm_of(kind: Any, seed: int, noise: float = 0.0) -> Arm:

@@ -101,7 +101,7 @@ def dynamics(noise: float, seed: int) -> dict[str, Any]:
     test_x = np.random.default_rng(1).uniform(-1, 1, (2000, 5)) * (*measures.STANDARD_BOX, 10)
     test_y = truth.derivative(test_x[:, :4], test_x[:, 4:])[:, 2:]
     rivals = {
-        f"PySINDy {kind}": peers.sindy_cart(trials, kind, test_x, test_y, 6) for kind in ("plain", "weak", "implicit")
+        f"PySINDy {kind}": peers.sindy_cart(trials, kind, test_x, test_y, 300) for kind in ("plain", "weak", "implicit")
     }
     for name, predictor in (rivals | {"Operon": lambda points: evolved(peers.cart_factors(points))}).items():
         result[name] = measures.acceleration_error(predictor, truth)
