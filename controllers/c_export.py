@@ -40,6 +40,11 @@ def export_c(
     plan begins at `start`; by default, where the first trial began. This resets the `MPC`.
 
     With `precision="single"` every number and every operation is a `float`.
+
+    Examples:
+        >>> policy = eqlctl.MPC(pendulum, target={"theta": 0})
+        >>> sorted(path.name for path in eqlctl.export_c(policy, "controller", start={"theta": 3.14}))
+        ['eqlctl.c', 'eqlctl.h']
     """
     if not re.fullmatch(r"[A-Za-z](_?[A-Za-z0-9])*", name):
         raise EqlctlError(f"the C name {name!r} must be letters and digits, with single underscores between")

@@ -60,6 +60,14 @@ class MPC:
         solver: "ipopt" solves each step to convergence, at many times the cost.
         adapt: track the model's parameters while running, or only those that are named.
         compile: run the step as machine code. It needs a C compiler: `cc`, or the one that `CC` names.
+
+    Attributes:
+        last: the `Step` that the last call made, with its status and its plan.
+
+    Examples:
+        >>> policy = eqlctl.MPC(pendulum, target={"theta": 0})
+        >>> policy([0.1, 0.0]).shape, policy.last.status
+        ((1,), 'ok')
     """
 
     def __init__(

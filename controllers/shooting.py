@@ -23,7 +23,13 @@ class RandomShooting:
 
     Args:
         cost: takes a mapping of state and input names to arrays (sequences,), and gives the cost of one step.
-        horizon: seconds. hold: steps for which each random input is held.
+        horizon: seconds.
+        hold: steps for which each random input is held.
+
+    Examples:
+        >>> policy = eqlctl.RandomShooting(pendulum, cost=lambda v: -np.cos(v["theta"]))
+        >>> policy([3.0, 0.0]).shape
+        (1,)
     """
 
     def __init__(

@@ -22,9 +22,12 @@ class Link(NamedTuple):
     """A joint and the rod that it moves. Vectors are in the world's axes with every joint at zero, and z is up.
 
     Attributes:
-        axis: about which it turns, or along which it `slides`. tip: m from the joint to the next.
-        mass: kg. max_input: the largest input, each unit of which gives `gain` N m or N.
-        armature: the motor's inertia at the joint, in kg m² or kg. friction: viscous, in N m s or N s/m.
+        axis: about which it turns, or along which it `slides`.
+        tip: m from the joint to the next.
+        mass: kg.
+        max_input: the largest input, each unit of which gives `gain` N m or N.
+        armature: the motor's inertia at the joint, in kg m² or kg.
+        friction: viscous, in N m s or N s/m.
         travel: rad or m to the end stop on each side.
     """
 

@@ -26,10 +26,12 @@ class CartPendulum(Plant):
     Ending: none but the time limit. `info` has the true `state` and whether the cart is `at_stop`.
 
     Args:
-        cart_friction, hinge_friction: viscous, in N s/m and N m s.
+        cart_friction: viscous, in N s/m.
+        hinge_friction: viscous, in N m s.
         rail: the stops are at x = ±rail.
         tilt: radians by which the rail rises towards +x.
-        spring, cubic_spring: add the force -spring * x - cubic_spring * x**3.
+        spring: adds the force -spring * x.
+        cubic_spring: adds the force -cubic_spring * x**3.
         bumps: (amplitude in N, rad/m, phase) of a sinusoidal force along the rail.
         options: see `Plant`.
     """

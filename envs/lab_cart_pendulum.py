@@ -28,9 +28,13 @@ class LabCartPendulum(CartPendulum):
     Ending: none but the time limit. `info` has the true `state`, with both rates, and whether the cart is `at_stop`.
 
     Args:
-        dead_zone, motor_gain, back_emf, motor_lag: in V, N/V, N s/m and s.
+        dead_zone: V.
+        motor_gain: N/V.
+        back_emf: N s/m.
+        motor_lag: s.
         dry_friction: on the cart, in N. It sticks under a smaller force.
-        cart_resolution: metres a count. counts_per_turn: of the pole's encoder. At 0, a reading is not rounded.
+        cart_resolution: metres a count.
+        counts_per_turn: of the pole's encoder. At 0, a reading is not rounded.
         options: see `CartPendulum` and `Plant`.
     """
 

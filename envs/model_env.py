@@ -152,12 +152,19 @@ class ModelEnv(gym.Env):
     """An env with the spaces of the one that the model was learned from. A skipped entry reads zero.
 
     Args:
-        reward, terminated: take a mapping from names to the states reached and the inputs applied. Angles are
-            within [-π, π). Write them with NumPy, and they serve `ModelVectorEnv` too.
+        reward: takes a mapping from names to the states reached and the inputs applied. Angles are within [-π, π).
+            Write it with NumPy, and it serves `ModelVectorEnv` too.
+        terminated: takes the same, and says whether the episode ends.
         start: takes a NumPy generator and gives a state. By default, uniform over what the data covered.
             `reset(options={"state": ...})` overrides it.
         max_steps: truncates the episode. So does divergence, with `info["diverged"]` set.
         disturbances: each of the model's → a number, or a function of the seconds since the reset.
+
+    Examples:
+        >>> env = eqlctl.ModelEnv(pendulum, reward=lambda v: np.cos(v["theta"]), start=lambda rng: [0, 0])
+        >>> observation, info = env.reset(seed=0)
+        >>> env.step([0.0])[1]
+        1.0
     """
 
     metadata: dict[str, Any] = {"render_modes": []}  # noqa: RUF012
@@ -197,7 +204,14 @@ class ModelEnv(gym.Env):
 
 
 class ModelVectorEnv(VectorEnv):
-    """`num_envs` copies of `ModelEnv` in one NumPy call. One that ends is reset by the next step."""
+    """`num_envs` copies of `ModelEnv` in one NumPy call. One that ends is reset by the next step.
+
+    Observations are (num_envs, entries), and actions (num_envs, inputs).
+
+    Examples:
+        >>> eqlctl.ModelVectorEnv(pendulum, 1024).reset(seed=0)[0].shape
+        (1024, 2)
+    """
 
     metadata: dict[str, Any] = {"autoreset_mode": AutoresetMode.NEXT_STEP}  # noqa: RUF012
 

@@ -26,8 +26,10 @@ class Quadrotor(Plant):
     Ending: a crash, which is `room` metres from the middle along any axis. `limits` lie just within that.
 
     Args:
-        inertia: kg m² about the body's axes. arm: m from the middle to a rotor.
-        twist: N m about the vertical for each newton of thrust. drag: N s/m.
+        inertia: kg m² about the body's axes.
+        arm: m from the middle to a rotor.
+        twist: N m about the vertical for each newton of thrust.
+        drag: N s/m.
     """
 
     observes = ("x", "y", "z", "qw", "qx", "qy", "qz", "vx", "vy", "vz", "wx", "wy", "wz")

@@ -6,14 +6,27 @@ from numbers import Integral, Real
 
 
 class EqlctlError(Exception):
-    """A refusal. Its message is one line that names the cause."""
+    """A refusal. Its message is one line that names the cause.
+
+    Examples:
+        >>> eqlctl.MPC(pendulum, target={"thta": 0})
+        Traceback (most recent call last):
+        eqlctl.errors.EqlctlError: ...'thta'...
+    """
 
     def __init__(self, message: str) -> None:
         super().__init__(" ".join(message.split("\n")))
 
 
 class EqlctlWarning(UserWarning):
-    """A doubt about something that was asked for, given before it is done."""
+    """A doubt about something that was asked for, given before it is done.
+
+    Examples:
+        >>> import warnings
+        >>> with warnings.catch_warnings():
+        ...     warnings.simplefilter("error", eqlctl.EqlctlWarning)  # refuse a doubtful target
+        ...     policy = eqlctl.MPC(pendulum, target={"theta": 0})
+    """
 
 
 def listing(names: Iterable[object]) -> str:

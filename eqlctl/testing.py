@@ -30,13 +30,21 @@ Expected = Model | Mapping[str, Any]
 
 
 def assert_terms(model: Model, expected: Expected) -> None:
-    """The model has exactly the expected terms, whatever their constants."""
+    """The model has exactly the expected terms, whatever their constants.
+
+    Examples:
+        >>> eqlctl.testing.assert_terms(pendulum, {"omega": "sin(theta) + omega + u"})
+    """
     __tracebackhide__ = True
     assert_equations(model, expected, rtol=float("inf"))
 
 
 def assert_equations(model: Model, expected: Expected, *, rtol: float = 0.01) -> None:
-    """The model has exactly the expected terms, and each constant is within `rtol` of the expected one."""
+    """The model has exactly the expected terms, and each constant is within `rtol` of the expected one.
+
+    Examples:
+        >>> eqlctl.testing.assert_equations(pendulum, {"omega": "9.8*sin(theta) - 0.1*omega + 2*u"}, rtol=0.01)
+    """
     __tracebackhide__ = True
     if found := differences(model, expected, rtol=rtol):
         raise AssertionError("\n  ".join(["the equations differ:", *found]))
@@ -46,6 +54,9 @@ def assert_parameters(model: Model, expected: Mapping[str, float], *, errors: fl
     """Each is within that many standard errors of the expected value, and the data does show it.
 
     An `exact` model's standard errors are rounding, so it may also be off by what that verdict allows.
+
+    Examples:
+        >>> eqlctl.testing.assert_parameters(pendulum.refit(trials), {"omega__u": 2})
     """
     __tracebackhide__ = True
     if not expected:
@@ -64,7 +75,11 @@ def assert_parameters(model: Model, expected: Mapping[str, float], *, errors: fl
 
 
 def assert_predicts(model: Model, trials: Sequence[Trial], *, max_error: float, horizon: float | None = None) -> None:
-    """`model.score(trials).error` is at most `max_error`, and no prediction diverges."""
+    """`model.score(trials).error` is at most `max_error`, and no prediction diverges.
+
+    Examples:
+        >>> eqlctl.testing.assert_predicts(pendulum, trials, max_error=0.01)
+    """
     __tracebackhide__ = True
     score = model.score(trials, horizon=horizon)
     if not score.passes(max_error):
@@ -72,7 +87,12 @@ def assert_predicts(model: Model, trials: Sequence[Trial], *, max_error: float, 
 
 
 def differences(model: Model, expected: Expected, *, rtol: float = 0.01) -> list[str]:
-    """A line for each missing, extra and drifted term, and for each bound of an expected model that differs."""
+    """A line for each missing, extra and drifted term, and for each bound of an expected model that differs.
+
+    Examples:
+        >>> eqlctl.testing.differences(pendulum, {"omega": "9.81*sin(theta) + 2*u"})
+        ["extra omega in the numerator of omega': found -0.1"]
+    """
     equations = expected.equations if isinstance(expected, Model) else {str(k): v for k, v in expected.items()}
     if not equations:
         raise EqlctlError("no expected equation was given, so nothing would be checked")

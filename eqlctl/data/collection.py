@@ -51,7 +51,8 @@ def collect(
     recorded as `.trials`, and a note that names a file with a copy.
 
     Args:
-        trials, seconds: the budget is their product. An episode that ends early is followed by another.
+        trials: how many to record. An episode that ends early is followed by another, until the time is used.
+        seconds: the length of each.
         observes: names each observation entry: "x", "cos(theta)", "sin(theta)", or None to skip it.
             Without it, what is unambiguous is inferred and printed.
         angles: the directly observed states that are periodic.
@@ -63,6 +64,12 @@ def collect(
         limits: state or input name → (low, high); None leaves a side open. The env's own are kept too, except
             those that are named here.
         policy: observation → action, a stabiliser to which the excitation is added.
+
+    Examples:
+        >>> env = gym.make("Pendulum-v1")
+        >>> (trial,) = eqlctl.collect(env, trials=1, seconds=2, observes=["cos(theta)", "sin(theta)", "omega"])
+        >>> trial.signals.states, trial.states.shape, trial.inputs.shape
+        (('theta', 'omega'), (41, 2), (40, 1))
     """
     require_whole(1, trials=trials)
     require_whole(0, seed=seed)

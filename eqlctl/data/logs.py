@@ -69,6 +69,13 @@ def read_logs(
         degrees: whether the angles are in degrees. By default their names and values tell. Trials are in radians.
         time_unit: "s", "ms", "us", "ns", "min", "h" or "days", for times that are numbers. By default the column's
             name tells, as in `time (ms)`, or a logged rate, or a date since 1970.
+
+    Examples:
+        >>> t = np.arange(0, 5, 0.01)
+        >>> log = {"time (s)": t, "x": np.sin(t), "force": np.cos(3 * t)}
+        >>> (trial,) = eqlctl.read_logs(log, time="time (s)", states=["x"], inputs=["force"], order=2)
+        >>> trial.signals.states
+        ('x', 'x_dot')
     """
     states, angles, disturbances = as_names(states), as_names(angles), as_names(disturbances)
     inputs = with_names(as_names(inputs), disturbances)

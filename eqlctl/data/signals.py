@@ -108,7 +108,8 @@ class Signals(Schema):
     """What a system's columns mean. Trials and models both carry one.
 
     Attributes:
-        states, inputs: column names.
+        states: the names of the states' columns.
+        inputs: those of the inputs'.
         angles: the states that are periodic, in radians.
         rotations: each four states (w, x, y, z) that are a unit quaternion, body to world.
         disturbances: the inputs that are measured and never commanded.
@@ -121,6 +122,11 @@ class Signals(Schema):
         derived: states that were computed from their positions, not measured.
         hidden: a model's last states, which nothing measures.
         logged_in_degrees: states that a log held in degrees. They are in radians now.
+
+    Examples:
+        >>> signals = eqlctl.Signals(states=["a", "w"], inputs=["u"], angles=["a"], input_bounds=[(-2, 2)])
+        >>> signals.variables
+        ('a', 'w', 'u')
     """
 
     states: tuple[str, ...]

@@ -19,7 +19,11 @@ MAX_BYTES = 2_000_000_000
 
 
 def save_trials(trials: Trial | Iterable[Trial], path: PathLike) -> None:
-    """Write trials of one system to `path`, exactly as named."""
+    """Write trials of one system to `path`, exactly as named.
+
+    Examples:
+        >>> eqlctl.save_trials(trials, "trials.npz")
+    """
     trials = as_trials(trials)
     header = {"kind": KIND, "format": FORMAT, "signals": json.loads(common_signals(trials).model_dump_json())}
     for field in (
@@ -40,7 +44,13 @@ def save_trials(trials: Trial | Iterable[Trial], path: PathLike) -> None:
 
 
 def load_trials(path: PathLike) -> list[Trial]:
-    """Read what `save_trials` wrote. Nothing in the file is run."""
+    """Read what `save_trials` wrote. Nothing in the file is run.
+
+    Examples:
+        >>> eqlctl.save_trials(trials, "trials.npz")
+        >>> len(eqlctl.load_trials("trials.npz"))
+        2
+    """
     content = read_bytes(path, limit=MAX_BYTES)
     try:
         return _unpack(content)

@@ -22,6 +22,11 @@ class Trial:
         states: (n, states), in the order of `signals.states`. Angles may be wrapped, and rotations change sign.
         inputs: (n - 1, inputs). Row k is held from `time[k]` to `time[k + 1]`.
         notes: what was converted or left out when it was read.
+
+    Examples:
+        >>> signals = eqlctl.Signals(states=["x"], inputs=["u"], input_bounds=[(-1, 1)])
+        >>> eqlctl.Trial(np.array([0, 0.5, 1]), np.array([[0], [1], [1]]), np.array([[1], [0]]), signals).seconds
+        1.0
     """
 
     time: Array

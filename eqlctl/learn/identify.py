@@ -44,6 +44,8 @@ def identify(
     """Learn the equations of motion behind `trials`. `model.record.verdict` says how far to trust them.
 
     Args:
+        trials: from `collect`, `read_logs` or `load_trials`. The model is in their units.
+        seed: of the random starts. The same trials and seed give the same model.
         method: "eql", "lstm", a configured one such as `EQL(training=2)`, or your own `Proposer`. "network" gives the
             EQL÷ network's own equations, with no search for terms.
         known: state → its rate, as text or SymPy. Every name in it that is no signal is a parameter, and its numbers
@@ -54,6 +56,14 @@ def identify(
             `model.states`. Those with an equation in `known` count among them.
         max_seconds: return the best model found by about then. Without it the work is bounded, and the result
             does not depend on the clock.
+
+    Examples:
+        >>> model = eqlctl.identify(trials)
+        >>> model.record.verdict, round(model.parameters["omega__sin_theta"], 3)
+        ('exact', 9.81)
+        >>> model = eqlctl.identify(trials, known={"omega": "g*sin(theta) - b*omega + k*u"})
+        >>> round(model.parameters["k"], 3)
+        2.0
     """
     require_whole(0, seed=seed, hidden=hidden)
     trials, proposer, budget = as_trials(trials), proposer_for(method), _budget(max_seconds)

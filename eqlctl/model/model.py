@@ -43,13 +43,23 @@ class Model:
 
     Attributes:
         signals: what each variable is.
-        form, estimates: the terms, and the parameters in them.
+        form: the terms.
+        estimates: the parameters in them.
         dt: seconds per step.
         stepping: the rule that `step` follows.
         delay: seconds by which an input acts late. Negative if the log recorded its inputs late.
         record: the verdict, held-out error, data ranges and provenance; None unless learned.
         equations: state name → SymPy expression of its rate, with the parameters' values.
         mechanics: likewise the mass matrix, potential and forces of a Lagrangian or a rigid chain.
+
+    Examples:
+        >>> pendulum = eqlctl.Model.from_equations(
+        ...     {"theta": "omega", "omega": "9.81*sin(theta) - 0.1*omega + 2*u"},
+        ...     inputs={"u": (-2, 2)}, dt=0.02, angles=["theta"],
+        ... )
+        >>> print(pendulum)
+        theta' = omega
+        omega' = ...9.81*sin(theta)...
     """
 
     signals: Signals
@@ -141,6 +151,7 @@ class Model:
 
     @property
     def parameters(self) -> dict[str, float]:
+        """Name → value of each constant in the equations."""
         return {name: float(number) for name, number in self.estimates.numbers.items()}
 
     @property
@@ -155,35 +166,51 @@ class Model:
 
     @property
     def standard_errors(self) -> dict[str, float]:
+        """Name → standard error of each parameter, in its own units. NaN where nothing was estimated."""
         return self.estimates.errors
 
     def with_parameters(self, /, **values: float) -> "Model":
-        """A new model with the same terms and these values. It no longer claims to be `exact` or `noise`."""
+        """A new model with the same terms and these values. It no longer claims to be `exact` or `noise`.
+
+        Examples:
+            >>> pendulum.with_parameters(omega__u=1.5).parameters["omega__u"]
+            1.5
+        """
         estimates = self.estimates.changed(values)
         return replace(
             self, estimates=estimates, record=self.record.overridden(values) if self.record and values else self.record
         )
 
     def refit(self, trials: Trial | Sequence[Trial], *, max_seconds: float | None = None) -> "Model":
-        """A new model with the same terms and delay, whose parameters, covariance and verdict are from `trials`."""
+        """A new model with the same terms and delay, whose parameters, covariance and verdict are from `trials`.
+
+        Examples:
+            >>> wrong = pendulum.with_parameters(omega__u=1.5)
+            >>> round(wrong.refit(trials).parameters["omega__u"], 3)
+            2.0
+        """
         from eqlctl.learn.identify import refit
 
         return refit(self, trials, max_seconds=max_seconds)
 
     @property
     def states(self) -> tuple[str, ...]:
+        """The names of the columns of x."""
         return self.signals.states
 
     @property
     def inputs(self) -> tuple[str, ...]:
+        """The names of the columns of u."""
         return self.signals.inputs
 
     @property
     def angles(self) -> tuple[str, ...]:
+        """The states that are periodic, in radians."""
         return self.signals.angles
 
     @property
     def rotations(self) -> tuple[tuple[str, ...], ...]:
+        """Each four states (w, x, y, z) that are a unit quaternion, body to world."""
         return self.signals.rotations
 
     @property
@@ -297,11 +324,21 @@ class Model:
         return np.einsum("...i,...ij,...j", rates, masses, rates) / 2 + potential
 
     def derivative(self, x: ArrayLike, u: ArrayLike = ()) -> Array:
-        """Rates (n, states) at states x (n, states) and inputs u (n, inputs). One row may be given flat."""
+        """Rates (n, states) at states x (n, states) and inputs u (n, inputs). One row may be given flat.
+
+        Examples:
+            >>> pendulum.derivative([[0, 0], [0, 1]], [1]).tolist()
+            [[0.0, 2.0], [1.0, 1.9]]
+        """
         return self._derivative(*self._checked(x, u))
 
     def step(self, x: ArrayLike, u: ArrayLike = (), dt: float | None = None) -> Array:
-        """The states `dt` later (by default, one step), with u acting at once. Angles are not wrapped."""
+        """The states `dt` later (by default, one step), with u acting at once. Angles are not wrapped.
+
+        Examples:
+            >>> pendulum.step([0, 0], [1]).round(3).tolist()
+            [0.0, 0.04]
+        """
         return self._step(*self._checked(x, u), self.dt if dt is None else dt)
 
     @overload
@@ -320,6 +357,10 @@ class Model:
         With a probability as `band`, it gives (path, low, high), by what the parameters' covariance allows.
         If x0 lacks the hidden states, they start where the machine is nearest to rest under some input.
         Inputs act `delay` late. Raises `EqlctlError` as soon as the states diverge.
+
+        Examples:
+            >>> pendulum.simulate([3, 0], seconds=2).shape
+            (101, 2)
         """
         if (inputs is None) == (seconds is None):
             raise EqlctlError("simulate takes either inputs or seconds")
@@ -371,7 +412,12 @@ class Model:
         return np.append(logged, found)
 
     def score(self, trials: Trial | Sequence[Trial], *, horizon: float | None = None) -> Score:
-        """Prediction error `horizon` seconds ahead; by default as far as the model's own held-out score."""
+        """Prediction error `horizon` seconds ahead; by default as far as the model's own held-out score.
+
+        Examples:
+            >>> pendulum.score(trials, horizon=0.2).error < 0.01
+            True
+        """
         if horizon is None:
             horizon = self.record.held_out.horizon if self.record else 15 * self.dt
         require_positive(horizon=horizon)
@@ -389,7 +435,12 @@ class Model:
         )
 
     def to_casadi(self) -> ca.Function:
-        """A `Function` (x, u) → rate, on column vectors."""
+        """A `Function` (x, u) → rate, on column vectors.
+
+        Examples:
+            >>> pendulum.to_casadi()([0, 0], 1).full().ravel().tolist()
+            [0.0, 2.0]
+        """
         x, u, none = (dynamics := self.casadi_over(())).sx_in()
         return ca.Function("dynamics", [x, u], [dynamics(x, u, none)], ["x", "u"], ["rate"])
 
@@ -527,6 +578,12 @@ class Model:
 
 
 def load(path: PathLike) -> Model:
-    """Read a model that `Model.save` wrote. Nothing in the file is run."""
+    """Read a model that `Model.save` wrote. Nothing in the file is run.
+
+    Examples:
+        >>> pendulum.save("pendulum.json")
+        >>> eqlctl.load("pendulum.json").states
+        ('theta', 'omega')
+    """
     with reading(path) as saved:
         return Model(**dict(saved))

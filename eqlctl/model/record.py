@@ -49,6 +49,9 @@ class Record(Schema):
     """The evidence behind a learned model.
 
     Attributes:
+        verdict: "exact", "noise", "approximate" or "poor"; the manual says what each promises.
+        constants: each parameter with its place, term, value and standard error.
+        front: the candidates of the search, by size and error.
         held_out: prediction error on data that the choice of terms never saw.
         ranges: (low, high) that the data covered, for each state and input.
         start: the first trial's first state.

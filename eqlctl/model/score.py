@@ -28,7 +28,8 @@ class Score(Schema):
     Attributes:
         errors: median absolute error of each state, in its units. A diverged prediction is infinitely wrong.
         baseline: the same for holding every rate of a position, and every other state, constant.
-        predictions, diverged: how many were made, and how many of them were not finite.
+        predictions: how many were made.
+        diverged: how many of them were not finite.
         outside: for each variable that left the learned range, the share of samples that did.
     """
 

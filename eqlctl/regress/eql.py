@@ -20,6 +20,18 @@ class EQLRegressor(SymbolicRegressor):
         budget: multiplies the most effort spent: rounds of training, or with `refine=False` training steps.
         refine: False gives the network alone, with no sparse fit.
         depths: the numbers of hidden layers that the network alone tries, each from 1 to 3.
+
+    Attributes:
+        equations_: output name → SymPy expression, in the feature names (x0, x1, ... for a plain array).
+        front_: a table of each output's candidates: size, validation error, equation, and which was chosen.
+        constants_: a table of the fitted constants with their standard errors.
+        factors_: where each factor came from.
+
+    Examples:
+        >>> X = np.random.default_rng(0).uniform(-1, 1, (500, 2))
+        >>> regressor = eqlctl.EQLRegressor(random_state=0).fit(X, 3 * X[:, 0] * X[:, 1])
+        >>> regressor.predict([[2, 2]]).round(3).tolist()
+        [12.0]
     """
 
     def __init__(

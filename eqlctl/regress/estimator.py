@@ -22,12 +22,7 @@ from eqlctl.regress.equations import Equation, Split, Table
 
 
 class SymbolicRegressor(RegressorMixin, BaseEstimator, ABC):
-    """Attributes:
-    equations_: output name → SymPy expression, in the feature names (x0, x1, ... for a plain array).
-    front_: a table of each output's candidates: size, validation error, equation, and which was chosen.
-    constants_: a table of the fitted constants with their standard errors.
-    factors_: where each factor came from.
-    """
+    """What the two regressors share. `EQLRegressor` describes the fitted attributes."""
 
     budget: float
     random_state: Any
@@ -66,7 +61,7 @@ class SymbolicRegressor(RegressorMixin, BaseEstimator, ABC):
         return self
 
     def predict(self, X: ArrayLike) -> Array:
-        """The value of the equations that `sympy` gives."""
+        """The values (n,) or (n, outputs) of the equations at X (n, features)."""
         check_is_fitted(self)
         points = validate_data(self, X, dtype=np.float64, reset=False).T
         values = Program(list(self.equations_.values()), self._names).run(operations("numpy"), list(points))

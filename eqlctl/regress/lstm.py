@@ -26,6 +26,12 @@ class LSTMRegressor(SymbolicRegressor):
     Args:
         budget: multiplies the most rounds spent looking for sinusoids.
         beam: how many whole expressions are decoded and fitted.
+
+    Examples:
+        >>> x = np.linspace(-2, 2, 100)
+        >>> regressor = eqlctl.LSTMRegressor(random_state=0).fit(x[:, None], 2 * np.sin(3 * x))
+        >>> regressor.predict([[np.pi / 6]]).round(3).tolist()
+        [2.0]
     """
 
     def __init__(self, *, budget: float = 1.0, beam: int = 10, random_state: Any = None) -> None:

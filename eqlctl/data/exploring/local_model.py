@@ -132,7 +132,7 @@ def local_model(
     is_felt[list(pairs)] = is_felt[list(pairs.values())]
     links, is_steerable = sureness[:, :count] > FELT, is_felt.any(axis=1)
     links[list(pairs)] = np.eye(count, dtype=bool)[list(pairs.values())]
-    is_acting = (links & ~np.eye(count, dtype=bool)).any(axis=0)
+    is_acting = np.asarray((links & ~np.eye(count, dtype=bool)).any(axis=0))
     for _ in range(count):
         is_steerable |= links @ is_steerable
     return LocalModel(rows[:, :size], rows[:, size:], state, readings[-1], is_felt, is_steerable, is_acting)

@@ -44,7 +44,14 @@ class Proposal:
 
 @runtime_checkable
 class Proposer(Protocol):
-    """A source of candidates, for `identify(method=...)`. The search decides which of them stay."""
+    """A source of candidates, for `identify(method=...)`. The search decides which of them stay.
+
+    "How it identifies" in the manual writes a whole one.
+
+    Examples:
+        >>> isinstance(eqlctl.EQL(), eqlctl.Proposer)
+        True
+    """
 
     @property
     def name(self) -> str:
@@ -52,7 +59,7 @@ class Proposer(Protocol):
 
     @property
     def lists_terms(self) -> bool:
-        """Whether terms may also come from a list, as those of a Lagrangian do."""
+        """Whether terms may also come from a list, as those of a Lagrangian and of a rigid chain do."""
 
     def rounds(self, is_dynamics: bool) -> int:
         """How many times `propose_units` may be asked for each output."""

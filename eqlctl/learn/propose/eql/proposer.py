@@ -72,6 +72,10 @@ class EQL:
 
     Args:
         training: multiplies the number of training steps. At 0 the networks stay untrained.
+
+    Examples:
+        >>> eqlctl.identify(trials, method=eqlctl.EQL(training=2)).record.method
+        'eql'
     """
 
     training: float = 1.0

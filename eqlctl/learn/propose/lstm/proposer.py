@@ -32,6 +32,10 @@ class LSTM:
 
     Args:
         proposals: terms decoded for each output at each step of the search.
+
+    Examples:
+        >>> eqlctl.identify(trials, method=eqlctl.LSTM(proposals=32)).record.method
+        'lstm'
     """
 
     proposals: int = 16
