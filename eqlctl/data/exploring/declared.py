@@ -43,11 +43,14 @@ def declared_limits(env: gym.Env, signals: Signals) -> tuple[View, Ranges]:
 
 def joined_limits(env: gym.Env, signals: Signals, limits: Limits) -> tuple[View, Ranges]:
     """The same with the user's. One that is named replaces the env's, unless a wrapper may have changed its units."""
-    (inner, declared), outer = declared_limits(env, signals)
+    (inner, declared, _), outer = declared_limits(env, signals)
     own = dict(declared)
     for name, ends in checked_limits(limits, tuple(dict.fromkeys([*signals.variables, *own]))).items():
         if is_plain(env) or not np.isfinite(ends).any():
             own.pop(name, None)
         (outer if name in signals.variables else own)[name] = ends
     own, outer = ({name: ends for name, ends in each.items() if np.isfinite(ends).any()} for each in (own, outer))
-    return View(inner, own), outer
+    # A second, unlimited copy of a limited angle would pass for one that spins freely, and its motion be ignored.
+    places = [signals.sensors.entries.get(name) for name in outer if is_plain(env)]
+    copies = [name for name, entries in inner.sensors.entries.items() if name in outer or entries in places]
+    return View(inner, own, copies), outer

@@ -1,6 +1,6 @@
 """The readings that are watched during trials, and their limits."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,10 +13,11 @@ from eqlctl.errors import EqlctlError
 
 
 class View(NamedTuple):
-    """One observation's states, and the limits on them."""
+    """One observation's states, the limits on them, and those that another view reads in their place."""
 
     signals: Signals
     limits: Mapping[str, tuple[float, float]]
+    read_elsewhere: Collection[str] = ()
 
 
 class Guard:
@@ -32,11 +33,11 @@ class Guard:
 
     def __init__(self, views: Sequence[View]) -> None:
         rows, self._signals, first = [], [view.signals for view in views], 0
-        for signals, limits in views:
+        for signals, limits, elsewhere in views:
             require_unlimited_rotations(signals, limits)
             measured, scalars = signals.sensors.states, [each[0] for each in signals.rotations]
             for place, name in enumerate(signals.states):
-                if name in limits or (not first and name in measured and name not in scalars):
+                if name in limits or (not first and name in measured and name not in [*scalars, *elsewhere]):
                     ends = limits.get(name, (-np.inf, np.inf))
                     rows.append(
                         (name, first + place % len(measured), name not in measured, name in signals.angles, *ends)

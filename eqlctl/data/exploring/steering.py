@@ -116,8 +116,8 @@ class Steering:
         # An attitude that is held still never shows what it does, so until then each axis rocks at its own period.
         periods = ROCKING_STRIDES * self._stride * (1 + np.cumsum(guard.is_turn) / 3)
         misses[:, -1] -= ROCKING * np.sign(np.sin(2 * np.pi * self._age / periods)) * (guard.is_turn & ~model.is_acting)
-        # A body's attitude sets the stride, so the far slower states that it carries are damped at their own pace.
-        damping = np.maximum(DAMPING, crossings * guard.is_limited * guard.is_turn.any())
+        # A wrist or a body's attitude sets the stride, so the far slower states beside it are damped at their own pace.
+        damping = np.maximum(DAMPING, crossings * guard.is_limited * (guard.is_angle | guard.is_turn.any()))
         costs = np.vstack([misses / reach, damping[:, None] * np.eye(count, len(model.state), count) / reach])
         soft, firm = (_gain(model, costs.T @ costs, effort, self._doublings) for effort in (EFFORT, FIRM_EFFORT))
         sides = [
