@@ -41,17 +41,22 @@ def counter_period(values: Array) -> int | None:
     return None
 
 
+def angle_unit(unit: str) -> str:
+    """One of "deg", "rad" and "", which stands for any other."""
+    return "deg" if unit in _DEGREES else "rad" if unit.startswith("rad") else ""
+
+
 def to_radians(
     runs: list[Run], states: Sequence[str], angles: Sequence[str], degrees: bool | None, units: Mapping[str, str]
 ) -> tuple[list[str], list[str]]:
     """Convert, in place, each angle that is in degrees and any state that is its rate in degrees.
 
-    Gives their names, and notes.
+    `units` has the `angle_unit` of each angle. Gives their names, and notes.
     """
     verdicts = {
         name: _is_in_degrees(runs, states.index(name), units[name]) if degrees is None else degrees for name in angles
     }
-    others = [name for name in angles if not (verdicts[name] or units[name].startswith("rad"))] * any(verdicts.values())
+    others = [name for name in angles if not (verdicts[name] or units[name] == "rad")] * any(verdicts.values())
     verdicts |= {name: _is_like_the_others(runs, states.index(name)) for name in others}
     converted = [name for name in angles if verdicts[name]]
     for name in converted:
@@ -63,7 +68,8 @@ def to_radians(
             converted.append(states[rate])
             for run in runs:
                 run.states[:, rate] *= DEGREE
-    notes = [f"Converted {listing(converted)} from degrees to radians."] if converted else []
+    advice = "Give their targets, limits and readings in radians too."
+    notes = [f"Converted {listing(converted)} from degrees to radians. {advice}"] if converted else []
     return converted, notes + [
         f"Is {name} in degrees? {_BESIDE if name in others else _STRAIGHT} It was read as radians; say "
         "which with degrees=True or False (--degrees or --radians)."
@@ -74,8 +80,8 @@ def to_radians(
 
 def _is_in_degrees(runs: list[Run], column: int, unit: str) -> bool | None:
     """None where the motion speaks against radians, but not clearly for degrees."""
-    if unit in _DEGREES or unit.startswith("rad"):
-        return unit in _DEGREES
+    if unit:
+        return unit == "deg"
     span = _span(runs, column)
     steps, seconds = (
         np.abs(np.concatenate(each)) for each in zip(*((np.diff(r.states[:, column]), np.diff(r.time)) for r in runs))

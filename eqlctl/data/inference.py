@@ -9,6 +9,10 @@ from eqlctl.data.signals import Sensors
 from eqlctl.data.trial import Trial
 from eqlctl.errors import EqlctlError
 
+RATE_MISS = 0.35  # of a change's usual size: what a coarse step rule leaves between it and its rate
+ON_CIRCLE, FOLLOWS = 1e-5, 2e-3  # rounding in single precision; and of an entry's range, with kinematics a step late
+WRAP, MIDDLING = 5.5, (1.5, 4.8)  # radians: an angle that wraps jumps by nearly a turn, and never by about half of one
+
 
 def with_inferred_names(trials: list[Trial]) -> list[Trial]:
     """Trials whose states are the raw entries → trials with angles joined, and idle entries skipped."""
@@ -25,12 +29,12 @@ def with_inferred_names(trials: list[Trial]) -> list[Trial]:
 
     def has_rate(change: Array) -> bool:
         misses = np.median(np.abs((before + after).T / 2 - change / dt), axis=1)
-        return bool(misses.min() < 0.35 * np.median(np.abs(change / dt)))
+        return bool(misses.min() < RATE_MISS * np.median(np.abs(change / dt)))
 
     paired: list[int] = []
     moving = [index for index in moving if not raw.is_rotation[index]]
     for pair in combinations(moving, 2):
-        if not set(pair) & set(paired) and np.abs(np.hypot(*rows[:, pair].T) - 1).max() < 1e-5:
+        if not set(pair) & set(paired) and np.abs(np.hypot(*rows[:, pair].T) - 1).max() < ON_CIRCLE:
             # Exchanging cos and sin reverses the angle, so only its rate tells which is which.
             orders = [
                 (cos, sin)
@@ -51,15 +55,15 @@ def with_inferred_names(trials: list[Trial]) -> list[Trial]:
     known += [rows[:, index] for index in range(len(names)) if index not in moving]
     angles = list(raw.angles)
     for index in (each for each in moving if each not in paired):
-        if is_combination(rows[:, index], known, tolerance=2e-3):
+        if is_combination(rows[:, index], known, tolerance=FOLLOWS):
             observes[index], reasons[names[index]] = None, "follows from other entries"
             continue
         known.append(rows[:, index])
         jumps = np.abs(after - before)[:, index]
         if (
             np.ptp(rows[:, index]) <= 2 * np.pi + 1e-6
-            and jumps.max() > 5.5
-            and not ((jumps > 1.5) & (jumps < 4.8)).any()
+            and jumps.max() > WRAP
+            and not ((jumps > MIDDLING[0]) & (jumps < MIDDLING[1])).any()
         ):
             angles.append(names[index])
 

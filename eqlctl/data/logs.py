@@ -10,7 +10,7 @@ import numpy as np
 
 from eqlctl.arrays import Array
 from eqlctl.data import timescale
-from eqlctl.data.angles import counter_period, to_radians
+from eqlctl.data.angles import angle_unit, counter_period, to_radians
 from eqlctl.data.cells import SECONDS_PER, as_text, to_numbers, unit_of
 from eqlctl.data.clock import clock_seconds, is_clock
 from eqlctl.data.rates import with_rates
@@ -115,7 +115,7 @@ def read_logs(
             notes.append(f"{Path(log.source).name}: left out {left_out}.")
     notes += _settle_time(logs, time, states, is_angle)
     runs = [_in_seconds(run, log) for log in logs for run in log.runs]
-    converted, more = to_radians(runs, states, angles, degrees, logs[-1].units)
+    converted, more = to_radians(runs, states, angles, degrees, _shared_units(logs, angles))
     return [
         Trial(
             run.time,
@@ -164,6 +164,19 @@ def _numbers(columns: Columns, time: str, time_unit: str | None) -> _Log:
     )
     stamps = numbers.pop(time)
     return _Log(source, stamps[timed], np.column_stack(list(numbers.values()))[timed], scale, units, tally)
+
+
+def _shared_units(logs: list[_Log], angles: Sequence[str]) -> dict[str, str]:
+    """Each angle's unit, from whichever logs state one. All logs are converted alike, so those must agree."""
+    units = {}
+    for name in angles:
+        stated = {kind: log.source for log in logs if (kind := angle_unit(log.units[name]))}
+        if len(stated) > 1:
+            raise EqlctlError(
+                f"{name!r} is in degrees in {stated['deg']} but in radians in {stated['rad']}; convert one of them"
+            )
+        units[name] = next(iter(stated), "")
+    return units
 
 
 def _unwrap_counters(logs: list[_Log], states: Sequence[str], angles: Sequence[str]) -> list[str]:

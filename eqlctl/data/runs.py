@@ -12,6 +12,11 @@ from eqlctl.data.trial import mean_inputs
 from eqlctl.errors import EqlctlError
 
 GAP, LONG_GAP = 1.6, 5.0  # usual steps
+NEARBY = 21  # steps whose median is the usual one; as many evenly spaced cells show a steady logging rate
+BACKWARD, MOST_RESTARTS = 0.9, 0.25  # of the steps that go back in time: a log with the newest first; a shuffled one
+MOST_SHARED = 0.3  # of the steps that move the states but not the time: more are no glitches, but a coarse clock
+MOSTLY = 0.7  # of an input's cells, or of their spacings: the rest are exceptions
+JUMP = 0.2  # of an input's deviation: a larger step is not smooth
 
 
 class Run(NamedTuple):
@@ -26,13 +31,13 @@ def unbroken_runs(
     time: Array, states: Array, inputs: Array, periods: Array, source: str, tally: Counter[str]
 ) -> Iterator[Run]:
     """NaN marks an empty cell. `periods` is each state's period, or 0. `tally` counts what is left out, by reason."""
-    if np.mean(np.diff(time) < 0) > 0.9:  # newest first
+    if np.mean(np.diff(time) < 0) > BACKWARD:  # newest first
         time, states, inputs = time[::-1], states[::-1], inputs[::-1]
     steps = np.diff(time)
     is_full = np.asarray(np.isfinite(states).all(axis=1))
-    if np.mean((steps == 0) & is_full[1:] & is_full[:-1] & np.diff(states, axis=0).any(axis=1)) > 0.3:
+    if np.mean((steps == 0) & is_full[1:] & is_full[:-1] & np.diff(states, axis=0).any(axis=1)) > MOST_SHARED:
         raise EqlctlError(f"{source}: many rows share a time stamp; save the time column with more digits")
-    if np.mean(steps < 0) > 0.25:
+    if np.mean(steps < 0) > MOST_RESTARTS:
         raise EqlctlError(f"{source}: the rows are not in time order; sort each run by time")
     for rows in np.split(np.arange(len(time)), np.flatnonzero(steps < 0) + 1):
         yield from _split(*_merge_repeats(time[rows], states[rows], inputs[rows], tally), periods, tally)
@@ -61,22 +66,32 @@ def _split(time: Array, states: Array, inputs: Array, periods: Array, tally: Cou
 
     # Across a short gap a smooth input is as good as known; a rough one is not.
     rows = np.diff(time)
-    usual = median_filter(rows, 21, mode="mirror")
-    jumps = np.abs(np.diff(inputs, axis=0)) > 0.2 * np.nanstd(inputs, axis=0)
+    usual = median_filter(rows, NEARBY, mode="mirror")
+    jumps = np.abs(np.diff(inputs, axis=0)) > JUMP * np.nanstd(inputs, axis=0)
     is_rough = (jumps | (jumps.mean(axis=0) > 0.5)).any(axis=1)
     blind |= np.diff(np.cumsum([0, *((rows > GAP * usual) & is_rough)])[kept]) > 0
-    blind |= np.diff(edges) > LONG_GAP * median_filter(np.diff(edges), 21, mode="mirror")
+    blind |= np.diff(edges) > LONG_GAP * median_filter(np.diff(edges), NEARBY, mode="mirror")
     tally["steps across a gap"] += int(blind.sum())
     for start, stop in stretches(~blind):
         yield Run(edges[start : stop + 1], states[start : stop + 1], held[start:stop])
 
 
 def _held(column: Array) -> Array:
-    """An input that is often empty is logged on change or at a slower rate, and holds its value meanwhile."""
-    is_known = np.isfinite(column)
-    if is_known.mean() > 0.7:
+    """An input that is often empty is logged on change or at a slower rate, and holds its value meanwhile.
+
+    One that is logged at a steady rate is unknown through a long silence.
+    """
+    is_known, rows = np.isfinite(column), np.arange(len(column))
+    if is_known.mean() > MOSTLY:
         return column
-    return column[np.maximum.accumulate(np.where(is_known, np.arange(len(column)), 0))]
+    latest, spacings = np.maximum.accumulate(np.where(is_known, rows, 0)), np.diff(rows[is_known])
+    if (
+        len(spacings) >= NEARBY
+        and np.mean(np.abs(np.log(spacings / (usual := np.median(spacings)))) < np.log(GAP)) > MOSTLY
+    ):
+        silences = np.bincount(latest)[latest]
+        return np.where(silences > LONG_GAP * usual, column, column[latest])
+    return column[latest]
 
 
 def _aligned(time: Array, states: Array, periods: Array) -> tuple[Array, Array]:

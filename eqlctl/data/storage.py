@@ -25,11 +25,8 @@ def save_trials(trials: Trial | Iterable[Trial], path: PathLike) -> None:
         >>> eqlctl.save_trials(trials, "trials.npz")
     """
     trials = as_trials(trials)
-    header = {"kind": KIND, "format": FORMAT, "signals": json.loads(common_signals(trials).model_dump_json())}
-    for field in (
-        name for name in ("hidden", "rotations", "disturbances", "zero_action") if not header["signals"][name]
-    ):
-        del header["signals"][field]
+    signals = json.loads(common_signals(trials).model_dump_json(exclude_defaults=True))
+    header = {"kind": KIND, "format": FORMAT, "signals": signals}
     header["notes"] = list(dict.fromkeys(note for trial in trials for note in trial.notes))
     with io.BytesIO() as stream:
         np.savez(
