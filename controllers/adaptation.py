@@ -82,7 +82,7 @@ def adaptation_of(
     is_flag = isinstance(adapt, bool | np.bool_ | None)
     if is_flag and not adapt:
         return FIXED
-    shaping, fixed = _inside(model, CALLS), _inside(model, ("clip", "deadzone"))
+    shaping, fixed = _inside(model, [*CALLS, "Pow"]), _inside(model, ("clip", "deadzone")) | model.whole_exponents
     fixed |= {name for ends in model.form.bounds.values() for name in ends if name} | set(disturbances)
     names = tuple(name for name in model.parameters if name not in fixed)
     if is_flag:
@@ -90,7 +90,9 @@ def adaptation_of(
     else:
         require_known(wanted := list(as_names(cast(Sequence[str], adapt))), model.parameters, "parameter in adapt")
         if stuck := [name for name in wanted if name in fixed or not model.parameters[name]]:
-            raise EqlctlError(f"{listing(stuck)} cannot be tracked, as a bound, a dead zone and a zero cannot")
+            raise EqlctlError(
+                f"{listing(stuck)} cannot be tracked, as a bound, a dead zone, a whole exponent and a zero cannot"
+            )
     if adapt and not 0 < len(wanted) <= MOST_TRACKED:
         raise EqlctlError(
             f"adapt tracks from 1 to {MOST_TRACKED} parameters, not {len(wanted)}; name those that change"
@@ -144,14 +146,14 @@ def _gain_changes(
 
 
 def _inside(model: Model, functions: Sequence[str]) -> set[str]:
-    """The names within these functions, or in an exponent."""
+    """The names within these functions. Of "Pow", only the exponent counts."""
     found: set[str] = set()
 
     def walk(tree: Any, is_inside: bool) -> None:
         if isinstance(tree, str) and is_inside:
             found.add(tree)
         for place, operand in enumerate(tree[1:]) if isinstance(tree, list) else ():
-            walk(operand, is_inside or tree[0] in functions or (tree[0] == "Pow" and place == 1 and functions is CALLS))
+            walk(operand, is_inside or (tree[0] in functions and (tree[0], place) != ("Pow", 0)))
 
     model.form.mapped(lambda tree, _: walk(tree, False))
     return found

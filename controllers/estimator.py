@@ -17,7 +17,7 @@ from eqlctl.controllers.adaptation import FIXED, Adaptation
 from eqlctl.controllers.algebra import aligned, symmetric, wrapped
 from eqlctl.controllers.episode import Status
 from eqlctl.controllers.layout import Layout
-from eqlctl.controllers.linearisation import midpoint_motion
+from eqlctl.controllers.linearisation import implicit_dynamics, midpoint_motion
 from eqlctl.controllers.memory import Memory
 from eqlctl.controllers.quantities import Quantities
 from eqlctl.controllers.scales import QUICK, Scales
@@ -291,7 +291,7 @@ class _Filter:
             return ca.jacobian(predicted, estimate)
         travel, values = (predicted - estimate)[:count], ca.vertcat(self.values[:, 0], self.earlier)
         middle, rate = estimate[:count] + travel / 2, travel / model.dt - self._offsets(estimate)
-        motion = midpoint_motion(model, model.casadi_implicit(self.named), middle, rate, inputs, values, model.dt)
+        motion = midpoint_motion(model, implicit_dynamics(model, self.named), middle, rate, inputs, values, model.dt)
         by_state = motion.matrix[:, :count]
         by_offset = model.dt / 2 * (ca.SX.eye(count) + by_state)[:, self.pushed]
         return ca.vertcat(ca.horzcat(by_state, by_offset), ca.SX.eye(self.size)[count:, :])

@@ -1,5 +1,7 @@
 """How a stage's end depends on its start and its input, to first order."""
 
+from collections.abc import Sequence
+from itertools import chain
 from typing import NamedTuple
 
 import casadi as ca
@@ -9,6 +11,7 @@ import sympy
 from eqlctl.arrays import Array
 from eqlctl.controllers.algebra import clamp
 from eqlctl.model.model import Model
+from eqlctl.model.operators import operations
 
 SECANT = 0.05  # of an input's range, to each side: about what feedback moves it by
 
@@ -89,3 +92,26 @@ def _inverse(matrix: ca.SX) -> ca.SX:
         for other in (row for row in range(size) if row != pivot and not rows[row][pivot].is_zero()):
             rows[other] = rows[other] - rows[other][pivot] * rows[pivot]
     return ca.vertcat(*rows)[:, size:]
+
+
+def implicit_dynamics(model: Model, parameters: Sequence[str]) -> ca.Function:
+    """(x, u, these parameters, rate) → E, and g - E · rate, which is 0 at the true rate.
+
+    E is the identity, but for the mass matrix.
+    """
+    count, unnamed = len(model.states), "#" * max(map(len, [*model.signals.variables, *parameters]))
+    given = [
+        ca.SX.sym(name, len(each)) for name, each in zip("xupr", (model.states, model.inputs, parameters, model.states))
+    ]
+    names = [unnamed + state for state in model.states]
+    program, rates, mechanics = model.traced(parameters, *names)
+    tried = {state: program.trace(sympy.Symbol(name)) for state, name in zip(model.states, names)}
+    gaps = {name: rate - tried[name] for name, rate in rates.items()}
+    if mechanics:
+        gaps |= zip(model.solved, mechanics.traced_imbalance(program.trace, [tried[name] for name in model.solved]))
+    masses = chain(*mechanics.traced_mass(program.trace)) if mechanics else ()
+    program.give([*(gaps[name] for name in model.states), *masses])
+    values = ca.SX(ca.vertcat(*program.run(operations("casadi"), ca.vertcat(*given).elements())))
+    left, joints = ca.SX.eye(count), [model.states.index(name) for name in model.solved]
+    left[joints, joints] = values[count:, 0].reshape((len(joints), len(joints)))
+    return ca.Function("implicit", given, [left, values[:count]])

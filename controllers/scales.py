@@ -19,7 +19,10 @@ MOST_SUBSTEPS = 16
 QUICK = 0.8  # time constants in a step, beyond which neither a cubic nor the midpoint rule can follow a decay
 ROTATION_SIZE = 0.5  # by which a turn of one radian moves a quaternion
 _USED_SHARE = 0.7  # of the distance from the middle to a limit
-_RATE_PER_PACE = 1.3
+_RATE_PER_PACE = 1.3  # a rate's size over that of its position times the pace: a swing-up is quicker than a swing
+_MOST_POSES = 0.8  # share of the poses whose swings the pace must cover; the rest may be near a singularity
+_MOST_GROWTH = 10  # times the travel in the data, to which a position's size may be raised
+_USUAL_TURN, _FASTEST_TURN = 0.1, 0.5  # radians in a step: if nothing shows a pace; and the most that sampling allows
 _FLOAT32_ROUNDING = 1e-6
 
 
@@ -59,7 +62,7 @@ def scales_of(
     names, count = model.signals.variables, len(model.states)
     low, high = _bounds(model, limits)
     limited = np.isfinite(low) & np.isfinite(high)
-    seen = np.array([model.record.ranges.get(name, (-1, 1)) if model.record else (-1, 1) for name in names], float)
+    seen = model.usual_ranges.astype(float)
     seen[limited] = np.column_stack([low, high])[limited]
     middle, size = seen.mean(axis=1), np.ptp(seen, axis=1) / 2
     size[:count][limited[:count]] *= _USED_SHARE
@@ -82,7 +85,7 @@ def scales_of(
         reach = np.abs(np.linalg.solve(by_state[0], by_input[0])) @ size[count:]
         size[:count] = np.where(is_open[:count], np.maximum(size[:count], reach / 2), size[:count])
     roots = np.linalg.eigvals(by_state)
-    swings = float(np.quantile(np.maximum(roots.real, np.abs(roots.imag)).max(axis=1), 0.8))
+    swings = float(np.quantile(np.maximum(roots.real, np.abs(roots.imag)).max(axis=1), _MOST_POSES))
     push = np.median(np.abs(by_input) @ size[count:], axis=0)
     for state in range(len(model.signals.logged), count):  # an input may act through a hidden lag
         reach = min(size[state], push[state] / (np.median(np.abs(by_state[:, state, state])) + 1e-300))
@@ -95,15 +98,17 @@ def scales_of(
             rate, gain = model.rates[state]
             if swings and not (limited[state] or is_angle[state]):
                 # Short trials may show far less travel than the motor has in one swing.
-                size[state] = np.clip(abs(gain) * push[rate] / swings**2, size[state], 10 * size[state])
+                size[state] = np.clip(abs(gain) * push[rate] / swings**2, size[state], _MOST_GROWTH * size[state])
             paces.append(np.sqrt(abs(gain) * push[rate] / size[state]))
         elif not model.is_rate[state]:
             paces.append(push[state] / size[state])
     radians = np.linalg.norm(by_state[0, turned.ravel()][:, model.spins], axis=0) / ROTATION_SIZE + 1e-300
     paces += np.sqrt(radians * push[model.spins]).tolist()
-    pace = max(swings, min((each for each in paces if each > 0), default=0.0)) or 0.1 / model.dt
+    pace = max(swings, min((each for each in paces if each > 0), default=0.0)) or _USUAL_TURN / model.dt
     # A target that crosses a state's size sooner than that sets the pace itself.
-    pace = min(max([pace, *((speeds or {}).get(name, 0) / each for name, each in zip(names, size))]), 0.5 / model.dt)
+    pace = min(
+        max([pace, *((speeds or {}).get(name, 0) / each for name, each in zip(names, size))]), _FASTEST_TURN / model.dt
+    )
     for position, (rate, gain) in sorted(model.rates.items()):
         size[rate], middle[rate] = _RATE_PER_PACE * pace * size[position] / abs(gain), 0.0
         is_sized[rate] |= is_sized[position]

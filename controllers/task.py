@@ -14,7 +14,13 @@ import numpy as np
 from eqlctl.arrays import Array
 from eqlctl.controllers.algebra import aligned, convexified, wrapped
 from eqlctl.controllers.layout import Layout
-from eqlctl.controllers.linearisation import Motion, differentiated_motion, midpoint_motion, steep_inputs
+from eqlctl.controllers.linearisation import (
+    Motion,
+    differentiated_motion,
+    implicit_dynamics,
+    midpoint_motion,
+    steep_inputs,
+)
 from eqlctl.controllers.outputs import Named, Rule, traced
 from eqlctl.controllers.quantities import Quantities
 from eqlctl.controllers.scales import QUICK, Scales
@@ -71,7 +77,7 @@ class Task:
         is_smooth = (
             stepping == Stepping() and self.seconds * scales.stiffness <= QUICK and not (model.bounds or self._steep)
         )
-        self._implicit = model.casadi_implicit(named) if is_smooth else None
+        self._implicit = implicit_dynamics(model, named) if is_smooth else None
         input_sizes = scales.size[self.states :]
         self.sizes = np.concatenate([scales.size[: self.states], input_sizes[self.remembered], input_sizes])
         count = len(quantities.names)

@@ -125,9 +125,8 @@ class _Machines:
     def _draw(self, rng: np.random.Generator) -> ArrayLike:
         if self._start:
             return self._start(rng)
-        record = self.model.record
-        ranges = [record.ranges[name] if record else (-1, 1) for name in self._signals.logged]
-        return normalised(rng.uniform(*np.transpose(ranges)), self._signals.rotation_columns)
+        ranges = self.model.usual_ranges[: len(self._signals.logged)]
+        return normalised(rng.uniform(*ranges.T), self._signals.rotation_columns)
 
     def _tidy(self, states: Array) -> Array:
         """Angles wrapped, rotations at norm 1, and other states clipped to the bounds at which the source env clips."""

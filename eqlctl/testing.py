@@ -97,6 +97,8 @@ def differences(model: Model, expected: Expected, *, rtol: float = 0.01) -> list
     if not equations:
         raise EqlctlError("no expected equation was given, so nothing would be checked")
     require_known(equations, model.states, "state")
+    if not rtol >= 0:
+        raise EqlctlError(f"rtol must be a number from 0 up, not {rtol!r}")
     lines, models = [], [each for each in (model, expected) if isinstance(each, Model)]
     for state, given in equations.items():
         if any(isinstance(each.mechanics, Chain) and state in each.solved for each in models):

@@ -11,7 +11,7 @@ import sympy
 
 from eqlctl.arrays import Array
 from eqlctl.errors import EqlctlError
-from eqlctl.model.links import Link, Pose
+from eqlctl.model.links import INERTIAL, Link, Pose
 from eqlctl.model.mechanics import Trace, eliminate
 from eqlctl.model.opaque import opaque
 from eqlctl.model.operators import TRACED, operations
@@ -54,19 +54,9 @@ class Chain:
             tuple(upper[min(i, j), max(i, j)] for j in range(len(self.joints))) for i in range(len(self.joints))
         )
 
-    @property
-    def mass_matrix(self) -> sympy.Matrix:
-        return sympy.Matrix(self.mass)
-
     @cached_property
     def potential(self) -> sympy.Expr:
         return self._named("V", lambda pose, *_: pose.potential())
-
-    @property
-    def energy(self) -> sympy.Expr:
-        """Kinetic plus potential."""
-        rates = sympy.Matrix(self._symbols[1])
-        return (rates.T @ self.mass_matrix @ rates)[0] / 2 + self.potential
 
     @cached_property
     def equations(self) -> dict[str, sympy.Expr]:
@@ -117,6 +107,6 @@ def accelerations(pose: Pose, rates: Sequence[Any], forces: Sequence[Any]) -> li
 
 def about_centre(link: Link) -> tuple[float, Array, Array]:
     """The mass, its centre (3,), and the inertia about that (3, 3)."""
-    mass, *moment, xx, xy, xz, yy, yz, zz = map(float, link[4:14])
+    mass, *moment, xx, xy, xz, yy, yz, zz = map(float, link[INERTIAL])
     centre, inertia = np.divide(moment, mass or np.inf), np.array([[xx, xy, xz], [xy, yy, yz], [xz, yz, zz]])
     return mass, centre, inertia - mass * (centre @ centre * np.eye(3) - np.outer(centre, centre))

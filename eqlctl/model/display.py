@@ -8,6 +8,7 @@ import numpy as np
 import sympy
 
 from eqlctl.model.chain import Chain, about_centre
+from eqlctl.model.links import GEOMETRY
 from eqlctl.model.mechanics import Mechanics
 from eqlctl.model.printing import latex, latex_name, show, show_name
 from eqlctl.model.record import VERDICTS, Record
@@ -33,7 +34,7 @@ def as_text(
         lines[-len(mechanics.joints) : -len(mechanics.joints)] = [chain_heading(mechanics), *rows_of_links]
     elif mechanics:
         lines.insert(len(lines) - len(mechanics.joints), "M(q) q̈ = forces, row by row:")
-    named = [each for each in record.constants if each.source == "known"] if record else []
+    named = record.named_constants if record else []
     lines += ["with"] * bool(found or named) + [f"  {show_name(name)} = {show(terms)}" for name, terms in found.items()]
     lines += [f"  {show_name(each.name)} = {each.value:.6g} ± {each.standard_error:.2g}" for each in named]
     for name, ends in bounds.items():
@@ -80,7 +81,7 @@ def link_table(chain: Chain) -> list[list[str]]:
     """A heading and a row for each link, with its principal moments of inertia about its centre of mass."""
     table = [["joint", "kind", "alpha (deg)", "a", "theta (deg)", "d", "mass", "centre", "inertia", "armature"]]
     for (position, _), slides, link in zip(chain.joints, chain.slides, chain.links):
-        (alpha, a, theta, d), (mass, centre, inertia) = map(float, link[:4]), about_centre(link)
+        (alpha, a, theta, d), (mass, centre, inertia) = map(float, link[GEOMETRY]), about_centre(link)
         place = [f"{round(each, 4) + 0.0:.5g}" for each in (math.degrees(alpha), a, math.degrees(theta), d)]
         vectors = [", ".join(f"{each:.2g}" for each in v) for v in (centre.round(3) + 0.0, np.linalg.eigvalsh(inertia))]
         kind = "slides" if slides else "turns"

@@ -1,6 +1,8 @@
 """The values of hidden states: at a start that has no past, and along a trial."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import casadi as ca
 import numpy as np
@@ -10,6 +12,9 @@ from eqlctl.arrays import Array
 from eqlctl.data.rates import NOISE_ORDER, white_noise
 from eqlctl.data.trial import Trial
 from eqlctl.model.buffered import Buffered, dense_function
+
+if TYPE_CHECKING:
+    from eqlctl.model.model import Model
 
 MODEL_ERRORS = (1e-7, 1e-5, 1e-4, 1e-3, 1e-2, 1e-1)  # of a state's size in one step; the likeliest is used
 LEAST_NOISE = 1e-8  # of that size
@@ -38,7 +43,28 @@ def steadiest(rates: Callable[[Array], Array], logged: Array, ranges: Array, bou
     return point(found.x)[len(logged) : count]
 
 
-def filtered(step: ca.Function, runs: Sequence[Trial], starts: Array, is_read: Array, sizes: Array) -> list[Array]:
+def with_hidden_states(model: "Model", runs: Sequence[Trial]) -> list[Trial]:
+    """The runs, which have the model's logged states, with a column for each hidden one."""
+    signals, count = model.signals.replace(derived=runs[0].signals.derived), len(model.signals.logged)
+    dynamics, seconds = model.to_casadi(), ca.SX.sym("seconds")
+    x, u = dynamics.sx_in()
+    step = ca.Function(
+        "step", [x, u, seconds], [model.casadi_step(lambda z: dynamics(z, u), x, seconds, model.stepping)]
+    )
+    estimates = _filtered(
+        step,
+        [replace(run, inputs=run.acting_inputs(model.delay)) for run in runs],
+        np.array([model.completed(run.states[0]) for run in runs]),
+        ~np.isin(signals.logged, signals.derived),
+        np.ptp(model.usual_ranges[: len(model.states)], axis=1) / 2,
+    )
+    return [
+        replace(run, states=np.hstack([run.states, each[:, count:]]), signals=signals)
+        for run, each in zip(runs, estimates)
+    ]
+
+
+def _filtered(step: ca.Function, runs: Sequence[Trial], starts: Array, is_read: Array, sizes: Array) -> list[Array]:
     """(n, states) for each run: an extended Kalman filter's estimates, each from the samples up to its own.
 
     Args:

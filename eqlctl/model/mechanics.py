@@ -53,16 +53,6 @@ class Mechanics:
         if len({name for joint in self.joints for name in joint}) < 2 * size or self.mass != tuple(zip(*self.mass)):
             raise EqlctlError("a mechanism needs distinct joints and a symmetric mass matrix")
 
-    @property
-    def mass_matrix(self) -> sympy.Matrix:
-        return sympy.Matrix(self.mass)
-
-    @property
-    def energy(self) -> sympy.Expr:
-        """Kinetic plus potential."""
-        rates = sympy.Matrix([sympy.Symbol(rate) for _, rate in self.joints])
-        return (rates.T @ self.mass_matrix @ rates)[0] / 2 + self.potential
-
     @cached_property
     def drives(self) -> list[sympy.Expr]:
         """The right-hand side of each row of M(q) q̈ = ..."""

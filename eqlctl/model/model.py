@@ -25,7 +25,7 @@ from eqlctl.model.document import SavedModel, reading
 from eqlctl.model.estimates import Estimates
 from eqlctl.model.evaluation import Evaluator
 from eqlctl.model.form import Form
-from eqlctl.model.hidden import filtered, steadiest
+from eqlctl.model.hidden import steadiest, with_hidden_states
 from eqlctl.model.mechanics import Mechanics, Trace, eliminate
 from eqlctl.model.operators import Program, operations
 from eqlctl.model.parsing import as_expression
@@ -76,6 +76,8 @@ class Model:
         require_positive(dt=self.dt)
         if not abs(self.delay) <= MAX_DELAY_STEPS * self.dt * (1 + 1e-9):
             raise EqlctlError(f"delay must be within {MAX_DELAY_STEPS} steps, not {self.delay!r} s")
+        for name in ("dt", "delay"):  # the exports write them as source, where a NumPy number would not do
+            object.__setattr__(self, name, float(getattr(self, name)))
         if clashes := {*self.estimates.values, *self.form.parts} & set(self.signals.variables):
             raise EqlctlError(f"{listing(sorted(clashes))} cannot be both a parameter and a variable")
         equations, mechanics = self.form.in_sympy(symbols_of(self.signals.variables) | self.estimates.numbers)
@@ -146,8 +148,12 @@ class Model:
         bare, values = (bare, named.values) if parameters else bare.parametrised(signals.variables)
         form = bare.replace(equations=bare.equations | turning)
         model = cls(signals, form, Estimates(values=values), dt)
-        stepping = stable_stepping(model._derivative, len(model.states), np.reshape(signals.input_bounds, (-1, 2)), dt)
-        return model if stepping == model.stepping else replace(model, stepping=stepping)
+        return model if model._stable == model.stepping else replace(model, stepping=model._stable)
+
+    @cached_property
+    def _stable(self) -> Stepping:
+        bounds = np.reshape(self.signals.input_bounds, (-1, 2))
+        return stable_stepping(self._derivative, len(self.states), bounds, self.dt)
 
     @property
     def parameters(self) -> dict[str, float]:
@@ -176,10 +182,10 @@ class Model:
             >>> pendulum.with_parameters(omega__u=1.5).parameters["omega__u"]
             1.5
         """
-        estimates = self.estimates.changed(values)
-        return replace(
-            self, estimates=estimates, record=self.record.overridden(values) if self.record and values else self.record
-        )
+        record = self.record.overridden(values) if self.record and values else self.record
+        model, own = replace(self, estimates=self.estimates.changed(values), record=record), self.stepping
+        is_stiffer = own.rule == "rk4" and model._stable.substeps > own.substeps and model._stable != self._stable
+        return replace(model, stepping=model._stable) if is_stiffer else model
 
     def refit(self, trials: Trial | Sequence[Trial], *, max_seconds: float | None = None) -> "Model":
         """A new model with the same terms and delay, whose parameters, covariance and verdict are from `trials`.
@@ -288,24 +294,34 @@ class Model:
         return [rate for _, rate in self.mechanics.joints] if self.mechanics else []
 
     @cached_property
+    def whole_exponents(self) -> set[str]:
+        """The parameters in exponents that are whole numbers. A negative base has no power near such a one."""
+        equations, mechanics = self.form.in_sympy(symbols_of([*self.signals.variables, *self.estimates.values]))
+        values = {sympy.Symbol(name): value for name, value in self.estimates.numbers.items()}
+        powers = sympy.Tuple(*equations.values(), *(mechanics.forces if mechanics else ())).atoms(sympy.Pow)
+        exponents = (
+            each.exp for each in powers if (value := each.exp.xreplace(values)).is_number and not float(value) % 1
+        )
+        return {symbol.name for exponent in exponents for symbol in exponent.free_symbols}
+
+    @cached_property
     def program(self) -> Program:
         return self.program_over(())
 
     def program_over(self, parameters: Sequence[str]) -> Program:
         """The rates as a function of the variables and then of these parameters."""
-        program, rates, mechanics = self._traced(parameters)
+        program, rates, mechanics = self.traced(parameters)
         if mechanics:
             drives = mechanics.traced_imbalance(program.trace, [0.0] * len(mechanics.joints))
             rates |= zip(self.solved, eliminate(mechanics.traced_mass(program.trace), drives)[0])
         program.give(rates[name] for name in self.states)
         return program
 
-    def _traced(
-        self, parameters: Sequence[str], *more: str
-    ) -> tuple[Program, dict[str, Any], Mechanics | Chain | None]:
+    def traced(self, parameters: Sequence[str], *more: str) -> tuple[Program, dict[str, Any], Mechanics | Chain | None]:
         """A program of the variables, these parameters and more; the explicit rates in it; and the mechanics."""
         names = [*self.signals.variables, *parameters]
-        equations, mechanics = self.form.in_sympy(self.estimates.numbers | symbols_of(names))
+        free = [name for name in names if not (parameters and name in self.whole_exponents)]
+        equations, mechanics = self.form.in_sympy(self.estimates.numbers | symbols_of(free))
         equations |= {position: sympy.Symbol(rate) for position, rate in (mechanics.joints if mechanics else ())}
         program = Program([], [*names, *more])
         return program, {name: program.trace(rate) for name, rate in equations.items()}, mechanics
@@ -356,7 +372,8 @@ class Model:
 
         With a probability as `band`, it gives (path, low, high), by what the parameters' covariance allows.
         If x0 lacks the hidden states, they start where the machine is nearest to rest under some input.
-        Inputs act `delay` late. Raises `EqlctlError` as soon as the states diverge.
+        Inputs act `delay` late, and the first is taken to have been held before the start.
+        Raises `EqlctlError` as soon as the states diverge.
 
         Examples:
             >>> pendulum.simulate([3, 0], seconds=2).shape
@@ -421,7 +438,7 @@ class Model:
         if horizon is None:
             horizon = self.record.held_out.horizon if self.record else 15 * self.dt
         require_positive(horizon=horizon)
-        trials = self.in_my_order(trials)
+        trials = self.with_all_states(trials)
         # The mean of a smooth input over a step is that of a held one half a step early.
         is_smooth = may_be_smooth(trials) & bool(self.record and self.record.smooth_inputs)
         return score_predictions(
@@ -446,32 +463,10 @@ class Model:
 
     def casadi_over(self, parameters: Sequence[str]) -> ca.Function:
         """(x, u, these parameters) → rate"""
-        given = self._casadi_arguments(parameters)
+        given = [ca.SX.sym(name, len(each)) for name, each in zip("xup", (self.states, self.inputs, parameters))]
         program = self.program_over(parameters) if parameters else self.program
         rates = program.run(operations("casadi"), [entry for column in given for entry in column.elements()])
         return ca.Function("dynamics", given, [ca.densify(ca.SX(ca.vertcat(*rates)))])
-
-    def casadi_implicit(self, parameters: Sequence[str]) -> ca.Function:
-        """(x, u, these parameters, rate) → E, and g - E · rate, which is 0 at the true rate.
-
-        E is the identity, but for the mass matrix.
-        """
-        count, unnamed = len(self.states), "#" * max(map(len, [*self.signals.variables, *parameters]))
-        given, names = (
-            [*self._casadi_arguments(parameters), ca.SX.sym("rate", count)],
-            [unnamed + s for s in self.states],
-        )
-        program, rates, mechanics = self._traced(parameters, *names)
-        tried = {state: program.trace(sympy.Symbol(name)) for state, name in zip(self.states, names)}
-        gaps = {name: rate - tried[name] for name, rate in rates.items()}
-        if mechanics:
-            gaps |= zip(self.solved, mechanics.traced_imbalance(program.trace, [tried[name] for name in self.solved]))
-        masses = chain(*mechanics.traced_mass(program.trace)) if mechanics else ()
-        program.give([*(gaps[name] for name in self.states), *masses])
-        values = ca.SX(ca.vertcat(*program.run(operations("casadi"), ca.vertcat(*given).elements())))
-        left, joints = ca.SX.eye(count), [self.states.index(name) for name in self.solved]
-        left[joints, joints] = values[count:, 0].reshape((len(joints), len(joints)))
-        return ca.Function("implicit", given, [left, values[:count]])
 
     def to_latex(self) -> str:
         """The equations as one `aligned` block, for use inside mathematics."""
@@ -499,9 +494,6 @@ class Model:
 
     def __repr__(self) -> str:
         return display.as_text(self.equations, self.mechanics, self.bounds, self.delay, self.record, self.found)
-
-    def _casadi_arguments(self, parameters: Sequence[str]) -> list[ca.SX]:
-        return [ca.SX.sym(name, len(each)) for name, each in zip("xup", (self.states, self.inputs, parameters))]
 
     def _require_mechanics(self) -> Mechanics | Chain:
         if self.mechanics is None:
@@ -550,31 +542,13 @@ class Model:
         low, high = self.usual_ranges.T
         return np.random.default_rng(0).uniform(low, high, (count, len(low)))
 
-    def in_my_order(self, trials: Trial | Iterable[Trial]) -> list[Trial]:
+    def with_all_states(self, trials: Trial | Iterable[Trial]) -> list[Trial]:
         """The trials with exactly this model's columns, matched by name. Hidden states are estimated from the past."""
         trials = as_trials(trials)
         runs = matched(
             trials, self.signals if self.hidden and trials[0].signals.hidden else self.signals.without_hidden
         )
-        if runs[0].signals.hidden == self.hidden:
-            return runs
-        signals, count = self.signals.replace(derived=runs[0].signals.derived), len(self.signals.logged)
-        x, u, seconds = ca.SX.sym("x", len(self.states)), ca.SX.sym("u", len(self.inputs)), ca.SX.sym("seconds")
-        dynamics = self.to_casadi()
-        step = ca.Function(
-            "step", [x, u, seconds], [self.casadi_step(lambda z: dynamics(z, u), x, seconds, self.stepping)]
-        )
-        estimates = filtered(
-            step,
-            [replace(run, inputs=run.acting_inputs(self.delay)) for run in runs],
-            np.array([self.completed(run.states[0]) for run in runs]),
-            ~np.isin(signals.logged, signals.derived),
-            np.ptp(self.usual_ranges[: len(self.states)], axis=1) / 2,
-        )
-        return [
-            replace(run, states=np.hstack([run.states, each[:, count:]]), signals=signals)
-            for run, each in zip(runs, estimates)
-        ]
+        return runs if runs[0].signals.hidden == self.hidden else with_hidden_states(self, runs)
 
 
 def load(path: PathLike) -> Model:

@@ -80,6 +80,11 @@ class Record(Schema):
         """Parameter name → where its term came from, if that was recorded."""
         return {each.name: each.source for each in self.constants if each.source}
 
+    @property
+    def named_constants(self) -> list[Constant]:
+        """Those of the equations that the user gave."""
+        return [each for each in self.constants if each.source == "known"]
+
     def overridden(self, values: Mapping[str, float]) -> "Record":
         """After parameters were set or tracked. The verdict was a promise about the fitted values, so it lapses."""
         note = f"Changed since the fit: {', '.join(values)}. The held-out and standard errors are the fit's."

@@ -87,7 +87,7 @@ def equations(model: Model) -> list[Markup]:
         if name not in model.solved
     ]
     rows += [(_name(name), write(terms)) for name, terms in model.found.items()]
-    named = [each for each in model.record.constants if each.source == "known"] if model.record else []
+    named = model.record.named_constants if model.record else []
     rows += [(_name(each.name), write(sympy.Float(each.value))) for each in named]
     if isinstance(mechanics, Mechanics):
         rows.append((_tag("mtext", "M(q) q̈ + C(q, q̇) + ∂V/∂q"), _tag("mi", "Q")))

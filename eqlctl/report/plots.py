@@ -84,7 +84,7 @@ def predictions(score: Score) -> Figure:
 def simulation(model: Model, trial: Trial) -> Figure:
     """A free run over the first few horizons of a trial, with the band that the covariance gives."""
     assert model.record
-    (trial,), steps = model.in_my_order(trial), BAND_HORIZONS * model.record.held_out.horizon / model.dt
+    (trial,), steps = model.with_all_states(trial), BAND_HORIZONS * model.record.held_out.horizon / model.dt
     time = trial.time[0] + model.dt * np.arange(max(2, int(min(steps, trial.seconds / model.dt, MOST_BAND_STEPS)) + 1))
     band = model.simulate(trial.states[0], mean_inputs(trial.time, trial.inputs, time), band=BAND)
     figure, axes = _panels(len(model.signals.logged), 1, 1.15, share_x=True)
@@ -107,7 +107,7 @@ def coverage(model: Model, trials: Sequence[Trial], outcome: Outcome | None) -> 
     pairs = [(position, rate) for position, (rate, _) in model.rates.items()]
     pairs += [(i, (i + 1) % len(names)) for i in range(len(model.states)) if not any(i in pair for pair in pairs)]
     figure, axes = _panels(len(pairs), 2, 2.9)
-    layers: list[Any] = [(model.in_my_order(trials), ".", GREY, "data")] if trials else []
+    layers: list[Any] = [(model.with_all_states(trials), ".", GREY, "data")] if trials else []
     layers += [([outcome.episode], "o", BLUE, "controller")] if outcome else []
     for axis, pair in zip(axes, pairs):
         ranges = [model.record.ranges.get(names[i], (0, 0)) if model.record else (0, 0) for i in pair]

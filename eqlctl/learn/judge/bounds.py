@@ -53,7 +53,7 @@ def with_clips_as_bounds(model: Model, trials: Sequence[Trial], clips: Sequence[
     for state, side, level, _ in (clip for clip in clips if not model.is_position[clip.state]):
         if np.isinf(model.bound_rows[side, state]):
             stopped = with_bound(model, state, side, level)
-            misses = np.reshape(_misses([stopped, model], model.in_my_order(trials), state, level), (-1, 2))
+            misses = np.reshape(_misses([stopped, model], model.with_all_states(trials), state, level), (-1, 2))
             if misses.size and np.median(misses[:, 0]) <= CLEARLY * np.median(misses[:, 1]):
                 model = stopped
     return model

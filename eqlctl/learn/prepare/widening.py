@@ -61,6 +61,6 @@ def estimated(dataset: Dataset, model: Model) -> Dataset:
         return dataset
     states, signals = data.states.copy(), data.signals.without_hidden
     runs = [replace(run, states=run.states[:, :logged], signals=signals) for run in data.trials(data.valid)]
-    for (start, stop), run in zip(stretches(data.valid), replace(model, delay=0.0).in_my_order(runs)):
+    for (start, stop), run in zip(stretches(data.valid), replace(model, delay=0.0).with_all_states(runs)):
         states[start : stop + 1] = run.states
     return with_guesses(dataset, states)

@@ -11,7 +11,7 @@ from scipy.spatial.transform import Rotation
 from eqlctl.arrays import Array
 from eqlctl.errors import EqlctlError, EqlctlWarning
 from eqlctl.model.chain import Chain, about_centre
-from eqlctl.model.links import Link
+from eqlctl.model.links import GEOMETRY, Link
 from eqlctl.model.model import Model
 from eqlctl.model.operators import Program, operations
 
@@ -53,7 +53,7 @@ def mjcf(model: Model) -> str:
 
 
 def _body(parent: ElementTree.Element, link: Link, name: str) -> ElementTree.Element:
-    alpha, a, theta, d = map(float, link[:4])
+    alpha, a, theta, d = map(float, link[GEOMETRY])
     mass, centre, inertia = about_centre(link)
     if not (
         mass > 0 and link.armature >= 0 and np.linalg.eigvalsh(np.trace(inertia) / 2 * np.eye(3) - inertia).min() >= 0
