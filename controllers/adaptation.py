@@ -91,7 +91,7 @@ def adaptation_of(
         require_known(wanted := list(as_names(cast(Sequence[str], adapt))), model.parameters, "parameter in adapt")
         if stuck := [name for name in wanted if name in fixed or not model.parameters[name]]:
             raise EqlctlError(
-                f"{listing(stuck)} cannot be tracked, as a bound, a dead zone, a whole exponent and a zero cannot"
+                f"{listing(stuck)} cannot be tracked, as a bound, a dead zone, a whole power and a zero cannot"
             )
     if adapt and not 0 < len(wanted) <= MOST_TRACKED:
         raise EqlctlError(

@@ -40,7 +40,11 @@ class Standalone:
         if not goal.is_holdable:
             raise EqlctlError("no steady state is near the target, so there is nothing safe to export")
         if not (self._plan.arrives and self._plan.keeps_limits):
-            raise EqlctlError("no first plan reaches the target from this start, so there is nothing safe to export")
+            place = ", ".join(f"{name}={value:.3g}" for name, value in zip(model.states, state))
+            raise EqlctlError(
+                f"no first plan reaches the target from {place}, so there is nothing safe to export; "
+                "if the machine begins elsewhere, give that as start={...} (or --start)"
+            )
 
         self.told = [name for name in task.disturbances if name not in policy.estimator.sensors.disturbances]
         first = {

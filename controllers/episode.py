@@ -101,6 +101,11 @@ class Episode:
         return bool(self.settled_at(target, tolerance) <= self.time[-1] - seconds + 1e-9)
 
 
+def has_states_of(env: gym.Env, signals: Signals) -> bool:
+    """Whether the env's own state, as its info and its picture have it, is the one that the model calls so."""
+    return getattr(env.unwrapped, "state_names", getattr(env.unwrapped, "observes", None)) == signals.logged
+
+
 def run_episode(
     env: gym.Env, policy: Policy, *, steps: int, seed: int, options: dict[str, Any] | None = None
 ) -> Episode:
@@ -111,7 +116,7 @@ def run_episode(
     signals = policy.model.signals
     sensors = signals.sensors
     columns = [signals.states.index(name) for name in sensors.states]
-    is_own = getattr(env.unwrapped, "state_names", getattr(env.unwrapped, "observes", None)) == signals.logged
+    is_own = has_states_of(env, signals)
 
     def state_in(observation: Any, info: dict[str, Any]) -> Array:
         state = np.full(len(signals.states), np.nan)

@@ -194,6 +194,11 @@ class _Filter:
         is_read = (self.plausible[0] <= measured[:, 0]) * (measured[:, 0] <= self.plausible[1])
         present, coming = (ca.if_else(is_read, each, self.earlier) for each in ca.horzsplit(measured))
         offsets, is_bad = self._offsets(estimate), 1 - ca.mmin(ca.vertcat(is_used, is_read))
+        is_driven = ~(model.is_rate | (model.is_position > 0)) & (scales.push > 0)
+        if rows := [row for row, state in enumerate(self.read) if is_driven[state]]:
+            states = [self.read[row] for row in rows]
+            is_stuck = watch.unresponsive(memory, readings[rows], offsets[states], scales.push[states], scales.pace)
+            is_faulty = ca.logic_or(is_faulty, is_stuck)
         judged = self._judged(calls)
         corrections = judged * (estimate - predicted)[:count]
         is_mismatch = watch.mismatch(memory, model, scales, corrections, (judged > 0) * jitter, explained, offsets)

@@ -31,7 +31,7 @@ NARROWING, WIDENING, LEAST_WIDENING = 0.8, 2.0, 0.02  # after a full step; and a
 CLEAR = 20  # widths from a reference to a limit, at which the rounding no longer moves a steady state
 
 
-class Step(NamedTuple):
+class Iteration(NamedTuple):
     """How an iteration went.
 
     Attributes:
@@ -148,7 +148,7 @@ def expansion(task: Task, z: ca.SX, u: ca.SX, after: ca.SX, data: ca.SX) -> tupl
     return gradient, hessian
 
 
-def updated(multipliers: Any, widths: Any, stiffness: Any, step: Step) -> tuple[Any, Any, Any]:
+def updated(multipliers: Any, widths: Any, stiffness: Any, step: Iteration) -> tuple[Any, Any, Any]:
     """The next multipliers and widths, (limits, stages), and the cost that is at stake in the multipliers' error.
 
     Multipliers move only when the plan is nearer to its optimum than they are to theirs (Rockafellar's rule), or they

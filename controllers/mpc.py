@@ -27,7 +27,7 @@ from eqlctl.controllers.realtime import Solver
 from eqlctl.controllers.scales import scales_of
 from eqlctl.controllers.stages import Stages
 from eqlctl.controllers.task import Task
-from eqlctl.controllers.trust import require_trusted, warn_of_extrapolation
+from eqlctl.controllers.trust import require_radians, require_trusted, warn_of_extrapolation
 from eqlctl.data.limits import Limits, checked_limits
 from eqlctl.data.signals import Sensors, as_names, float32_bounds
 from eqlctl.errors import EqlctlError, require_known, require_positive
@@ -102,6 +102,7 @@ class MPC:
         ends = checked_limits({} if limits is None else limits, plain.signals.variables + self.outputs.names)
         found = courses(plain, self.outputs.names, target)
         wanted, speeds = {name: course(0.0) for name, course in found.items()}, speeds_of(plain, found)
+        require_radians(model, "limit", ends)
         own_ends = {name: pair for name, pair in ends.items() if name not in self.outputs.names}
         scales = scales_of(self.actuators.model, own_ends, wanted, speeds)
         point = np.array([wanted.get(name, value) for name, value in zip(plain.signals.variables, scales.middle)])
@@ -180,13 +181,15 @@ class MPC:
 
     @target.setter
     def target(self, target: Target) -> None:
-        self.goal.set(target, self._steps * self._model.dt)
-        self._is_aimed = False
         times = self._steps * self._model.dt + self.task.seconds * np.arange(self._planner.horizons[-1])
+        courses(self.task.model, self.outputs.names, target)  # refuses what is no target
         ahead: dict[str, Any] = {
             name: list(map(course, times.tolist())) if callable(course) else course for name, course in target.items()
         }
-        warn_of_extrapolation(self._model, "target", ahead)
+        require_radians(self._model, "target", ahead)
+        warn_of_extrapolation(self._model, "target", ahead)  # first, since the user may have made it an error
+        self.goal.set(target, self._steps * self._model.dt)
+        self._is_aimed = False
 
     def reset(self) -> None:
         """Forget the estimate and the plan, as at the start of an episode."""

@@ -108,7 +108,7 @@ class Solver:
             older = [start, states[:, :-1], inputs, data, older_laws, aim.value, aim.gain]
             *safer, new.laws = _fallback(run)(ca.mmax(best.breaches) > 0, *older, *best, laws)
             followed, stiffness = Run(*safer), data[task.stage.spans["stiffness"], 0]
-            step = limits.Step(factor < 1, is_small, promise, old.damping, best.pressures, full.pressures)
+            step = limits.Iteration(factor < 1, is_small, promise, old.damping, best.pressures, full.pressures)
             *updated, change = limits.updated(kept[0][:, :-1], kept[1][:, :-1], stiffness, step)
             new.multipliers, new.widths = (ca.horzcat(each, each[:, -1]) for each in updated)
             saved += change

@@ -16,6 +16,7 @@ from eqlctl.controllers.trust import require_trusted
 from eqlctl.data.signals import float32_bounds
 from eqlctl.errors import require_positive, require_whole
 from eqlctl.model.model import Model
+from eqlctl.model.stepping import STABLE
 
 
 class RandomShooting:
@@ -51,6 +52,8 @@ class RandomShooting:
         self._estimator = Estimator(plain, self._scales, sensors, delay, disturbances=plausible(model))
         self._forecaster = Forecaster(model, sensors, delay, 1, 1)
         self._model, self._cost, self._hold, self._seed = model, cost, hold, seed
+        stable = self._scales.stepping(hold * model.dt, STABLE / 2).substeps
+        self._pieces = min(hold, stable) if model.stepping.rule == "rk4" else hold  # others hold only at dt
         self._shape = (max(1, round(horizon / model.dt / hold)), sequences, len(plain.inputs))
         self._low, self._high = np.transpose(plain.signals.input_bounds)
         self.reset()
@@ -80,7 +83,10 @@ class RandomShooting:
         with np.errstate(all="ignore"):
             for held in inputs:
                 acting[:, ~is_disturbance] = held
-                paths.append(model.step(paths[-1], acting, self._hold * model.dt))
+                states = paths[-1]
+                for _ in range(self._pieces):
+                    states = model.step(states, acting, self._hold * model.dt / self._pieces)
+                paths.append(states)
                 costs += self._cost(dict(zip(model.signals.variables, [*paths[-1].T, *acting.T])))
         best = int(np.where(np.isfinite(costs), costs, np.inf).argmin())
         diverges = not np.isfinite(costs[best])

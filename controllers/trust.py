@@ -7,10 +7,12 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from eqlctl.arrays import wrap
+from eqlctl.data.angles import ONE_TURN
 from eqlctl.errors import EqlctlError, EqlctlWarning, listing
 from eqlctl.model.model import Model
 
 FAR_OUTSIDE = 0.5  # of the range that the data covered
+LIKE_DEGREES = np.degrees(1) ** 0.5  # times the data's largest value: from there on, degrees are the nearer reading
 
 
 def objection(model: Model) -> str | None:
@@ -31,6 +33,18 @@ def objection(model: Model) -> str | None:
 def require_trusted(model: Model) -> None:
     if reason := objection(model):
         raise EqlctlError(reason)
+
+
+def require_radians(model: Model, what: str, values: Mapping[str, ArrayLike]) -> None:
+    """A state that was logged in degrees keeps its name, which invites values in degrees."""
+    for name in (each for each in model.signals.logged_in_degrees if each in values):
+        wanted, seen = np.ravel(values[name]), np.abs(model.usual_ranges[model.states.index(name)]).max()
+        largest = np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
+        if largest > (ONE_TURN if what == "target" and name in model.angles else max(ONE_TURN, LIKE_DEGREES * seen)):
+            raise EqlctlError(
+                f"the {what} of {name!r}, {largest:.3g}, looks like degrees, but the log's degrees were converted; "
+                f"give it in radians, as {np.radians(largest):.3g}"
+            )
 
 
 def warn_of_extrapolation(model: Model, what: str, values: Mapping[str, ArrayLike]) -> None:

@@ -83,6 +83,22 @@ def frozen(memory: Memory, readings: ca.SX) -> ca.SX:
     return ca.mmax((repeats >= REPEATS) * (reversals > NOISY))
 
 
+def unresponsive(memory: Memory, readings: ca.SX, offsets: ca.SX, pushes: Array, pace: float) -> ca.SX:
+    """Whether a reading stays exactly the same while the input that drives it moves.
+
+    The filter takes that for a slow disturbance, and the controller would wind up against it. Each of these readings is
+    of a first-order state, which no stiction can hold. `pushes` is by how much full input changes its rate.
+    """
+    before, resolution, first = (
+        memory.recall(name, readings.numel()) for name in ("levels", "resolutions", "first_offsets")
+    )
+    change = ca.fabs(readings - before)
+    resolution = ca.if_else((change > 0) * ca.logic_or(resolution == 0, change < resolution), change, resolution)
+    first = ca.if_else(change > 0, offsets, first)
+    memory.keep(levels=readings, resolutions=resolution, first_offsets=first)
+    return ca.mmax(ca.fabs(offsets - first) > WEAKEST * pushes + SURE * pace * resolution)
+
+
 def mismatch(
     memory: Memory, model: Model, scales: Scales, corrections: ca.SX, jitter: ca.SX, explained: ca.SX, offsets: ca.SX
 ) -> ca.SX:

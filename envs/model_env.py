@@ -126,7 +126,7 @@ class _Machines:
         if self._start:
             return self._start(rng)
         ranges = self.model.usual_ranges[: len(self._signals.logged)]
-        return normalised(rng.uniform(*ranges.T), self._signals.rotation_columns)
+        return normalised(rng.uniform(ranges[:, 0], ranges[:, 1]), self._signals.rotation_columns)
 
     def _tidy(self, states: Array) -> Array:
         """Angles wrapped, rotations at norm 1, and other states clipped to the bounds at which the source env clips."""

@@ -8,7 +8,7 @@ import gymnasium as gym
 import numpy as np
 
 from eqlctl.arrays import Array, wrap
-from eqlctl.controllers.episode import Episode, run_episode
+from eqlctl.controllers.episode import Episode, has_states_of, run_episode
 from eqlctl.controllers.mpc import MPC
 from eqlctl.data.limits import Limits
 from eqlctl.errors import EqlctlError, require_positive, require_whole
@@ -16,6 +16,7 @@ from eqlctl.model.model import Model
 
 ANGLE_TOLERANCE = 0.2  # rad
 HOLD_SECONDS = 5.0
+GAP_SHARE, SIZE_SHARES = 0.05, (0.01, 0.1)  # a default tolerance: of the first distance, but within these of the size
 LIMIT_SLACK = 0.05  # of a state's size
 
 
@@ -58,7 +59,7 @@ def control(
         tolerances = {
             name: ANGLE_TOLERANCE
             if name in model.angles
-            else float(np.clip(gap, policy.sizes[name] / 5, 2 * policy.sizes[name])) / 20
+            else float(np.clip(GAP_SHARE * gap, *np.multiply(SIZE_SHARES, policy.sizes[name])))
             for name, gap in zip(names, began)
         }
     judged, allowed = {name: target[name] for name in tolerances}, np.array(list(tolerances.values()))
@@ -66,7 +67,7 @@ def control(
     hold = 0.0 if episode.terminated else min(HOLD_SECONDS, lasted / 2)
     worst = episode.misses(judged)[episode.time >= lasted - hold - 1e-9].max(axis=0)
     causes = [
-        f"{name} was up to {miss:.2g} from its target (allowed {most:.2g})"
+        f"{name} was up to {miss:.3g} from its target (allowed {most:.3g})"
         for name, miss, most in zip(judged, worst, allowed)
         if not miss <= most
     ]
@@ -82,8 +83,10 @@ def control(
     else:
         statuses = ", ".join(f"{status} {count}" for status, count in Counter(episode.statuses).most_common())
         summary = f"Failed: {'; '.join(causes)}. Controller status by steps: {statuses}."
-    is_own = getattr(env.unwrapped, "state_names", ()) == model.signals.logged
-    picture = getattr(env.unwrapped, "picture", None) if is_own else None
+        distances = (episode.misses(judged) / allowed).max(axis=1)
+        if not episode.terminated and distances[-1] == distances.min() and (worst > allowed).any():
+            summary += " It was still closing in, so try more --seconds."
+    picture = getattr(env.unwrapped, "picture", None) if has_states_of(env, model.signals) else None
     return Outcome(episode, dict(target), limits, not causes, summary, picture)
 
 

@@ -10,6 +10,7 @@ from typing import Any
 
 from eqlctl.controllers.trust import objection
 from eqlctl.data.collection import collect
+from eqlctl.data.description import describe
 from eqlctl.data.limits import Limits
 from eqlctl.data.storage import save_trials
 from eqlctl.data.trial import Trial
@@ -68,6 +69,9 @@ def swing_up(job: SwingUp, out: Path | None = None) -> Result:
     proposer = proposer_for(job.method)
     with make_env(job.env, job.env_arguments) as env:
         plant = env.unwrapped
+        named = describe(env, job.observes, job.angles, job.action_values, job.order, rotations=job.rotations)
+        if named.observes:  # a wrong name is refused before anything moves
+            require_known(job.target or (), named.states, "state in target")
         with stage("collect", f"Collecting {job.trials} random trials of {job.seconds:g} s", times):
             trials = collect(
                 env,
