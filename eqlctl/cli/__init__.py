@@ -4,6 +4,8 @@ import logging
 import sys
 import warnings
 from collections.abc import Sequence
+from importlib import metadata
+from typing import Annotated
 
 import typer
 
@@ -21,6 +23,13 @@ app = typer.Typer(
 )
 for command in (swingup, collect, fit, check, control, export, sweep):
     app.command()(command)
+
+
+@app.callback(invoke_without_command=True)
+def _shared(version: Annotated[bool, typer.Option("--version", help="Show the version and exit.")] = False) -> None:
+    if version:
+        print("eqlctl", metadata.version("eqlctl"))
+        raise typer.Exit
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -61,6 +61,19 @@ def actions(text: str | None) -> list[float] | None:
     return number_list(text, "--action-values") or None
 
 
+def description(
+    observes: str | None, angles: str | None, rotations: str | None, disturbances: str | None, action_values: str | None
+) -> dict[str, Any]:
+    """What the options say of an env's signals, as `collect` takes it."""
+    return {
+        "observes": observed(observes),
+        "angles": names(angles),
+        "rotations": quaternions(rotations),
+        "disturbances": names(disturbances),
+        "action_values": actions(action_values),
+    }
+
+
 def require_apart(outputs: list[Path], inputs: list[Path], kind: str = "") -> None:
     """An output is a file, and never replaces an input, another output, or recorded data not of its own `kind`."""
     taken = {path.resolve() for path in inputs}
@@ -93,7 +106,7 @@ def ranges(texts: list[str] | None, option: str) -> dict[str, tuple[float, float
 def env_arguments(texts: list[str] | None) -> dict[str, Any]:
     """Values are read as JSON where they can be, and as text otherwise."""
     found = {}
-    for name, value in _pairs(texts or [], "--env-arg"):
+    for name, value in _pairs(texts or [], "--env-arg", str.partition):
         try:
             found[name] = json.loads({"True": "true", "False": "false", "None": "null"}.get(value, value))
         except ValueError:
@@ -101,10 +114,11 @@ def env_arguments(texts: list[str] | None) -> dict[str, Any]:
     return found
 
 
-def _pairs(items: list[str], option: str) -> list[tuple[str, str]]:
-    pairs = [item.rpartition("=") for item in items]
-    for item, (name, _, _) in zip(items, pairs):
-        if not name:
+def _pairs(items: list[str], option: str, split: Any = str.rpartition) -> list[tuple[str, str]]:
+    """By default the name may hold a `=`, as a column's may."""
+    pairs = [split(item, "=") for item in items]
+    for item, (name, sign, _) in zip(items, pairs):
+        if not (name and sign):
             raise EqlctlError(f"{option} takes NAME=VALUE, not {item!r}")
     return [(name.strip(), value.strip()) for name, _, value in pairs]
 
