@@ -55,10 +55,12 @@ def one_quiet_thread() -> Iterator[None]:
 
     Overflow in a bad candidate is routine: it loses, and needs no warning. All is put back afterwards.
     """
-    threads = torch.get_num_threads()
+    threads, dtype = torch.get_num_threads(), torch.get_default_dtype()
     torch.set_num_threads(1)
+    torch.set_default_dtype(torch.float32)  # the networks' own, whatever the user's program prefers
     try:
         with threadpool_limits(1), np.errstate(all="ignore"):
             yield
     finally:
         torch.set_num_threads(threads)
+        torch.set_default_dtype(dtype)

@@ -26,7 +26,7 @@ from eqlctl.model.model import Model
 
 WORK, JUDGING_WORK = 2e10, 4e9  # together, about 40 s of one core
 HIDDEN_WORK = 0.75  # of `WORK`, added for each hidden state
-SEARCH_SHARE = 0.85  # of `max_seconds`; the rest is for the last fit and the verdict
+SEARCH_SHARE = 0.85  # of `WORK`, and of `max_seconds`, whose rest is for the last fit and the verdict
 MOST_HIDDEN = 4
 
 

@@ -37,7 +37,10 @@ class SymbolicRegressor(RegressorMixin, BaseEstimator, ABC):
 
         `extrapolation` is a few labelled rows (X, y) from outside the training range. They only help to choose.
         """
+        self.__dict__.pop("equations_", None)  # if this fit fails, the last one's must not meet its features
         require_positive(budget=self.budget)
+        if not (extrapolation is None or (isinstance(extrapolation, tuple | list) and len(extrapolation) == 2)):
+            raise EqlctlError("extrapolation must be a pair (X, y)")
         labels = list(map(str, y.columns)) if isinstance(y, pd.DataFrame) else []
         table = self._as_table(X, y, reset=True)
         outside = None if extrapolation is None else self._as_table(*extrapolation, reset=False)
@@ -62,7 +65,7 @@ class SymbolicRegressor(RegressorMixin, BaseEstimator, ABC):
 
     def predict(self, X: ArrayLike) -> Array:
         """The values (n,) or (n, outputs) of the equations at X (n, features)."""
-        check_is_fitted(self)
+        check_is_fitted(self, "equations_")
         points = validate_data(self, X, dtype=np.float64, reset=False).T
         values = Program(list(self.equations_.values()), self._names).run(operations("numpy"), list(points))
         predictions = np.column_stack([np.broadcast_to(np.float64(value), points.shape[1]) for value in values])
@@ -70,7 +73,7 @@ class SymbolicRegressor(RegressorMixin, BaseEstimator, ABC):
 
     def sympy(self) -> Any:
         """One expression if y was 1-D, else a list with one for each output."""
-        check_is_fitted(self)
+        check_is_fitted(self, "equations_")
         expressions = list(self.equations_.values())
         return expressions[0] if self._is_flat else expressions
 

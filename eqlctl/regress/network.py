@@ -10,11 +10,10 @@ from eqlctl.errors import EqlctlError
 from eqlctl.learn.expression import Formula, Slot, argument, variable
 from eqlctl.learn.propose.eql.ensemble import Ensemble, Member
 from eqlctl.learn.propose.eql.readout import as_formula
-from eqlctl.learn.propose.eql.training import Recipe, Sample
+from eqlctl.learn.propose.eql.training import PAPER_RECIPE, Recipe, Sample
 from eqlctl.regress.equations import Option, Split
 
-RECIPE = Recipe(members=32, steps=1500, batch=64, strengths=(3e-4, 1e-2), sharpened=8, sharpening_steps=100)
-OWN_RECIPE = RECIPE._replace(members=48, units=5, strengths=(1e-4, 2e-3), sharpened=12, pruning=0.2, paired=True)
+OWN_RECIPE = PAPER_RECIPE._replace(members=48, units=5, strengths=(1e-4, 2e-3), sharpened=12, pruning=0.2, paired=True)
 OWN_ENSEMBLES = 2
 FINAL_ROWS, FINAL_STEPS, LEAST_SHARPENING = 5000, 20, 8
 SIMPLE = 3  # units
@@ -34,7 +33,7 @@ def network_alone(
         ensemble = Ensemble(recipe, data.training.points, data.training.targets[rows], rng)
         return [_Entry(ensemble, member, rows.start) for member in ensemble.members]
 
-    shared, results = [entry for depth in depths for entry in trained(RECIPE, depth, slice(0, None))], []
+    shared, results = [entry for depth in depths for entry in trained(PAPER_RECIPE, depth, slice(0, None))], []
     for row in range(len(data.training.targets)):
         own = data.output(row)
         chosen, entry, others = _chosen(own, shared, row)

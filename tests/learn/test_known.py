@@ -198,3 +198,21 @@ def test_a_bad_file_names_its_line(cli, swings, tmp_path, text, message):
     )
     assert code
     assert message in " ".join(errors)
+
+
+def test_angle_on_a_known_spring_is_not_periodic():
+    spring = {"w": "(u - b*w - k*a/8)/J"}
+    assert eqlctl.identify(logged(spring), known=spring).angles == ()
+    assert eqlctl.identify(logged({"w": SWING}), known={"w": SWING}).angles == ("a",)
+
+
+def test_small_divisor_needs_no_guess():
+    rates = {"w": "(u/5000 - b*w/5000 - k*sin(a)/5000)/J"}
+    model = eqlctl.identify(logged({"w": SWING}, noise=0.003), known=rates)
+    assert_parameters(model, VALUES | {"J": VALUES["J"] / 5000})
+
+
+def test_equation_of_a_state_that_never_moves_is_refused():
+    trials = logged({"w": SWING, "c": "0"}, kept=("a", "w", "c"))
+    with pytest.raises(EqlctlError, match="never moves"):
+        eqlctl.identify(trials, known={"w": SWING, "c": "g*u"})

@@ -3,6 +3,8 @@ import numpy as np
 import pandas as pd
 import pytest
 import sympy
+import torch
+from sklearn.exceptions import NotFittedError
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from eqlctl import EqlctlError, EQLRegressor, LSTMRegressor
@@ -99,3 +101,22 @@ def test_depths_may_be_an_array():
         for depths in ((1, 2), np.array([1, 2]))
     ]
     assert fits[0].sympy() == fits[1].sympy()
+
+
+def test_failed_fit_leaves_no_equations_behind():
+    x = np.random.default_rng(0).uniform(-1, 1, (200, 4))
+    regressor = EQLRegressor(budget=0.01, random_state=0).fit(x[:, :2], 2 * x[:, 0])
+    with pytest.raises(EqlctlError, match="a pair"):
+        regressor.fit(x, x[:, 0], extrapolation=x)
+    with pytest.raises(NotFittedError):
+        regressor.predict(x[:, :2])
+
+
+def test_users_default_dtype_is_neither_used_nor_changed():
+    x = np.random.default_rng(0).uniform(-1, 1, (200, 1))
+    torch.set_default_dtype(torch.float64)
+    try:
+        regressor = EQLRegressor(budget=0.05, refine=False, random_state=0).fit(x, 2 * x[:, 0])
+        assert torch.get_default_dtype() is torch.float64 and regressor.score(x, 2 * x[:, 0]) > 0.9
+    finally:
+        torch.set_default_dtype(torch.float32)

@@ -191,7 +191,7 @@ class Given(Form):
         return super().is_open(slot) and not (is_written or slot.role == "parameter")
 
     def arguments(self, values: Values) -> list[Any]:
-        return [*(values.variables[column] for column in self.columns), *map(values.total, _unknowns(values))]
+        return [*(values.variables[column] for column in self.columns), *map(values.total, unknowns(values.sums))]
 
     def outputs(self, values: Values) -> list[Any]:
         return self._outputs(values, self.arguments(values))
@@ -206,7 +206,7 @@ class Given(Form):
             seeds[slot] = own / values.total(below) if below in values.sums else own
             seeds |= {below: -seeds[slot] * self.own(values, slot)} if below in values.sums else {}
         # The program is opaque, so it is differenced, once for a slot however many terms are tried in it.
-        for place, slot in enumerate(_unknowns(values), len(self.columns)):
+        for place, slot in enumerate(unknowns(values.sums), len(self.columns)):
             step = CENTRAL_NUDGE * (np.abs(arguments[place]).max() or 1.0)
             above, under = (
                 [*arguments[:place], arguments[place] + each, *arguments[place + 1 :]] for each in (step, -step)
@@ -224,8 +224,9 @@ class Given(Form):
         return values.total(slot) / values.total(below) if below in values.sums else values.total(slot)
 
 
-def _unknowns(values: Values) -> list[Slot]:
-    return [slot for role in ("parameter", "hole") for slot in values.sums if slot.role == role]
+def unknowns(sums: Sums) -> list[Slot]:
+    """The parameters and the holes, in the order in which a given program takes them."""
+    return [slot for role in ("parameter", "hole") for slot in sums if slot.role == role]
 
 
 def _numerators(values: Values) -> list[Slot]:

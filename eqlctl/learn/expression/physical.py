@@ -17,7 +17,8 @@ GRAVITY, GRAVITY_DOUBT = 9.81, 5.0  # m/s²
 LENGTH, ANGLE = 0.5, 3.0  # m and rad: the deviation of a link's length, and that of an angle that nothing shows
 FIRMNESS = 0.5  # χ² for each unit of the divergence: little, since the usual body is a rough guess
 FIELDS = (*Link._fields, "gain")  # of a row; a joint's force is its gain times its input and its friction
-ARMATURE, GAIN = FIELDS.index("armature"), FIELDS.index("gain")
+GAIN = FIELDS.index("gain")
+CLEARANCE = 1.2  # times a step: what must stay within the bodies, since Newton would crawl on from their edge
 NEWTON_STEPS, SETTLED, HALVINGS = 60, 1e-3, 40
 
 # The pseudo-inertia ∫ (r, 1)(r, 1)ᵀ dm for one unit of each inertial parameter; then the armature and the gain.
@@ -73,9 +74,8 @@ class Belief:
             pull[:count] -= slope
             norms = np.sqrt(matrix.diagonal()) + 1e-150
             change = np.linalg.solve(matrix / norms / norms[:, None], pull / norms) / norms
-            # Half of a step that stays within the bodies cannot end on their edge, from where Newton would crawl.
             tried = (share * change for share in 0.5 ** np.arange(HALVINGS))
-            within = (each for each in tried if self.cost((step + 1.2 * each)[:count]) < np.inf)
+            within = (each for each in tried if self.cost((step + CLEARANCE * each)[:count]) < np.inf)
             better = next((step + each for each in within if total(step + each) < least), None)
             if better is None:
                 break

@@ -28,6 +28,7 @@ GROSS = 7.0  # times the typical miss: beyond normal noise, however long the log
 SURCHARGE = 2.5  # χ²: at full evidence, every wrong term has a fair chance to look right
 START_STEPS = 3
 STABLE_RATE = 2.0  # times a substep: Runge–Kutta is stable up to 2.8
+SLOPE_SUBSTEPS = 8  # the most for a step's slopes, which only steer the fit and need not be exact
 
 
 @dataclass(frozen=True, eq=False)
@@ -247,7 +248,7 @@ class ShootingAttempt:
         slopes = np.nan_to_num(slopes, posinf=0, neginf=0) * seconds
         pushes = np.hstack([np.zeros((size, size)), np.eye(size)[:, formula.outputs]]) * seconds
         stiffness = np.abs(slopes.diagonal(axis1=1, axis2=2)).max() if motion.stepping.rule == "rk4" else 0
-        rule = motion.stepping.replace(substeps=int(np.clip(np.ceil(stiffness / STABLE_RATE), 1, 8)))
+        rule = motion.stepping.replace(substeps=int(np.clip(np.ceil(stiffness / STABLE_RATE), 1, SLOPE_SUBSTEPS)))
         is_position = np.isin(range(size), motion.positions)[:, None]
         return rule.advance(lambda change: slopes @ change + pushes, np.eye(size, pushes.shape[2]), 1.0, is_position)
 

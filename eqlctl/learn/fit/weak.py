@@ -13,7 +13,7 @@ from eqlctl.learn.fit.rows import RowProblem
 from eqlctl.learn.prepare.dataset import Dataset
 from eqlctl.learn.prepare.delay import QUOTIENT_ERROR
 from eqlctl.learn.prepare.plain import MOST_ROWS
-from eqlctl.learn.prepare.scales import WINDOW_OVERLAP, thinned, windows
+from eqlctl.learn.prepare.scales import WINDOW_OVERLAP, independent_samples, thinned, windows
 
 MOST_EVIDENCE = 150.0  # a model's error is not white, so even long data is only worth this many samples a rate
 LEAST_SCALE = 0.5  # of the mean absolute residual: under a Student-t's scale on normal noise, so it costs nothing there
@@ -89,7 +89,7 @@ class WeakForm:
             np.ascontiguousarray(np.hstack([self.dataset.data.points(node)[:, mask] for node in self.nodes])),
             np.tile(self.rates[states][:, mask], count),
             self.dataset.prior,
-            evidence=min(MOST_EVIDENCE, mask.sum() / max(1, width / 3)) * len(states),
+            evidence=min(MOST_EVIDENCE, independent_samples(mask, width)) * len(states),
             window=sparse.hstack([windows(mask, width)[:, mask] / count] * count, "csr") if width * count > 1 else None,
             precision=self.precision,
             least_scale=LEAST_SCALE,

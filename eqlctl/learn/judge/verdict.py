@@ -37,7 +37,7 @@ SUGGESTIVE = 0.6  # of what the equations and a generic library leave of a rate:
 
 
 class Judgement(NamedTuple):
-    """`fit` has the terms of `trained`, with their constants fitted to the held-out blocks too.
+    """`fit` has the terms of `trained`, or some of them, with their constants fitted to the held-out blocks too.
 
     `believed` is a mask of the steps that no check has faulted.
     """
@@ -97,6 +97,13 @@ def periodic_angles(fit: Fit) -> list[str]:
     signals, own = fit.problem.dataset.data.signals, [f for f in fit.formula.library_factors if f.kind == "angle"]
     own += [f for slot, monomial in fit.formula.terms if slot.role == "force" for f in monomial if not f.is_of_unit]
     wound = [signals.variables[column] for column in variables_behind(fit.formula.sums, tuple(own))]
+    if is_written(fit.formula):
+        points = fit.linear.columns.variables
+        rates = Columns(fit.formula, points).predictions
+        for name in signals.angles:
+            turned = points + 2 * np.pi * (np.array(signals.variables) == name)[:, None]
+            change = np.abs(Columns(fit.formula, turned).predictions - rates).mean(axis=1)
+            wound += [name] * bool((change > ROUNDING * np.abs(rates).mean(axis=1)).any())
     return [name for name in signals.angles if name not in wound]
 
 
@@ -138,7 +145,8 @@ def _for_written(fit: Fit, widening: float, names: Sequence[str]) -> tuple[Array
         f"The data cannot separate {', '.join(names[each] for each in group)}, so none has a value of its own. "
         "Write a number for one that you know."
         if len(group) > 1
-        else f"The data does not show {names[group[0]]}, so its value means nothing. Write a number for it."
+        else f"The data does not show {names[group[0]]}, so its value means nothing. "
+        "Give a guess near its true value, or write a number for it."
         for group in groups
     ]
     if shared := ", ".join(name_of(slot, fit.formula) for slot in interchangeable(fit)):

@@ -7,7 +7,7 @@ import sympy
 
 from eqlctl.learn.expression import Formula, Slot, Symbols
 from eqlctl.learn.expression.chain import RigidChain, link_term
-from eqlctl.learn.expression.forms import POTENTIAL, Given, Lagrangian, mass
+from eqlctl.learn.expression.forms import POTENTIAL, Given, Lagrangian, mass, unknowns
 from eqlctl.learn.expression.physical import FIELDS, GAIN
 from eqlctl.learn.expression.terms import is_shape
 from eqlctl.learn.fit.problem import Fit
@@ -69,8 +69,7 @@ def is_written(formula: Formula) -> bool:
 def name_of(slot: Slot, formula: Formula) -> str:
     """The user's, for a parameter or a hole."""
     assert isinstance(formula.form, Given) and formula.form.written
-    unknowns = [each for role in ("parameter", "hole") for each in formula.sums if each.role == role]
-    return formula.form.written[1][len(formula.form.columns) + unknowns.index(slot)].name
+    return formula.form.written[1][len(formula.form.columns) + unknowns(formula.sums).index(slot)].name
 
 
 def _written_form(symbols: Symbols, motion: Motion, states: Sequence[str]) -> Form:

@@ -72,6 +72,11 @@ class Dataset:
         known = [*dict(self.motion.known), *self.data.signals.rotation_columns.ravel()]
         return [state for state in self.data.moving if state not in known] or self.data.moving[-1:]
 
+    def is_all_joints(self, most: int) -> bool:
+        """Whether every state is the position or the rate of a joint, and there are from two to `most` of them."""
+        joints = self.motion.known
+        return 2 <= len(joints) <= most and {rate for _, rate in joints} == set(self.learned) and not self.motion.turns
+
     @property
     def has_inputs(self) -> bool:
         return max(self.vocabulary.plain, default=0) >= self.data.states.shape[1]
@@ -83,7 +88,7 @@ class Dataset:
 
     @cached_property
     def horizon(self) -> int:
-        """The steps over which predictions are judged. The seconds are a round number, the same at any rate."""
+        """The steps over which predictions are judged. The seconds are a round number, unless the steps bound it."""
         choices = np.outer(10.0 ** np.arange(-12, 13), [1, 2, 3, 5]).ravel()
         seconds = choices[np.abs(np.log(choices / (HORIZON_SCALES * self.scale))).argmin()]
         steps = np.clip(round(seconds / self.data.dt), *HORIZON_STEPS)
@@ -271,6 +276,4 @@ def _within_limit(trials: list[Trial], notes: list[str]) -> list[Trial]:
 
 def _require_enough(steps: int, least: int = MIN_STEPS) -> None:
     if steps < least:
-        raise EqlctlError(
-            f"too little data: {steps} usable steps, and at least {MIN_STEPS} are needed; record for longer"
-        )
+        raise EqlctlError(f"too little data: {steps} usable steps, and at least {least} are needed; record for longer")

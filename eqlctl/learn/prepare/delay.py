@@ -6,12 +6,12 @@ from scipy.linalg import orth
 from eqlctl.learn.expression import Columns, Vocabulary
 from eqlctl.learn.expression.terms import products
 from eqlctl.learn.prepare.plain import MOST_ROWS, ROWS_PER_COLUMN, generic_library, remainder, tamed
-from eqlctl.learn.prepare.scales import thinned, windows
+from eqlctl.learn.prepare.scales import independent_samples, thinned, windows
 from eqlctl.learn.prepare.transitions import Transitions
 
 MOST_STEPS_EARLY = 2  # by which a logger may be behind with the inputs
 EVIDENCE = 300  # a generic fit's error is not white, so even long data is only worth this many samples
-DELAY_COST, STEP_COST = 30.0, 0.2  # χ²; a periodic input fits as well a period later, so the shortest delay wins
+GUESS_COST, STEP_COST = 30.0, 0.2  # χ² of a delay and of each step in it: a periodic input fits a period later too
 EARLY_COST = 450.0  # under feedback a later input betrays the present motion, so it takes a far better fit
 MOST_GAINS = 24  # columns for inputs whose gains vary with the state
 QUOTIENT_ERROR = 1e-3
@@ -41,12 +41,12 @@ def guess_delay(data: Transitions, states: list[int], vocabulary: Vocabulary, wi
         acting = data.inputs.means(before, after, steps * data.logged_dt).T[pushes]
         columns = (acting[:, None] * gains).reshape(-1, points.shape[1]) @ window.T
         misses = np.abs(remainder(columns - columns @ basis @ basis.T, rates)).mean(axis=1) + floors
-        cost = EARLY_COST if steps < 0 else DELAY_COST * bool(steps) + STEP_COST * steps
+        cost = EARLY_COST if steps < 0 else GUESS_COST * bool(steps) + STEP_COST * steps
         return (
-            min(EVIDENCE, mask.sum() / max(1, width / 3)) * 2 * np.log(misses.reshape(2, -1).min(axis=0)).sum() + cost
+            min(EVIDENCE, independent_samples(mask, width)) * 2 * np.log(misses.reshape(2, -1).min(axis=0)).sum() + cost
         )
 
     longest = data.longest_delay
     best = min(range(-min(MOST_STEPS_EARLY, longest), longest + 1), key=score)
     finer = min((steps for steps in best + np.arange(-2, 3) / 4 if 0 < steps <= longest), key=score, default=best)
-    return data.logged_dt * (finer if score(finer) < score(best) - DELAY_COST * bool(best) else best)
+    return data.logged_dt * (finer if score(finer) < score(best) - GUESS_COST * bool(best) else best)

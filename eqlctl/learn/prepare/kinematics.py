@@ -23,6 +23,7 @@ IMPACT = 4.0  # times the miss that most rows stay under
 SURE = 5.0  # standard errors
 FLOW = Stepping(substeps=2)  # where a continuous system starts, until a fit counts the substeps that it needs
 MOST_SUBSTEPS = 32  # a map with more cannot be told from a flow
+CLEAR_ROWS = 0.7  # the share of the rows that are taken to be free of impacts
 
 
 class Pair(NamedTuple):
@@ -152,7 +153,7 @@ def _relate(position: int, rate: int, quotient: Array, middle: Array, change: Ar
     for _ in range(4):  # impacts break the relation, so the worst rows are trimmed
         gain, slope = np.linalg.lstsq(design[kept], quotient[kept])[0]
         miss = np.abs(quotient - design @ (gain, slope))
-        kept = miss <= IMPACT * max(np.quantile(miss, 0.7), miss.mean() / 2)
+        kept = miss <= IMPACT * max(np.quantile(miss, CLEAR_ROWS), miss.mean() / 2)
     scatter, gain = np.sqrt(np.mean(miss[kept] ** 2)), gain or 1e-300
     errors = np.sqrt(WINDOW_OVERLAP) * scatter / (np.linalg.norm(design[kept], axis=0) + 1e-300)
     return Pair(

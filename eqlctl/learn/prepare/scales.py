@@ -55,11 +55,21 @@ def is_resolved(data: Transitions, noise: Array) -> bool:
     return True
 
 
+def hann(width: int) -> Array:
+    """(width,) a window of sum 1, without its zero ends."""
+    shape = np.hanning(width + 2)[1:-1]
+    return shape / shape.sum()
+
+
+def independent_samples(mask: Array, width: int) -> float:
+    """What the masked steps are worth under such a window, which blurs over about a third of its width."""
+    return mask.sum() / max(1, width / 3)
+
+
 def window_width(noise: float, rates: Array, dt: float, longest: int) -> int:
     """The narrowest Hann window, in steps, under which a state's noise no longer hides its rate."""
     for width in range(1, longest):
-        shape = np.hanning(width + 2)
-        if noise / dt * np.linalg.norm(np.diff(shape / shape.sum())) < WEAK_NOISE * rates.std():
+        if noise / dt * np.linalg.norm(np.diff(hann(width), prepend=0, append=0)) < WEAK_NOISE * rates.std():
             return width
     return longest
 
@@ -71,10 +81,10 @@ def windows(mask: Array, width: int) -> sparse.csr_array:
         span = min(width, stop - start)
         if 2 * span < width:
             continue
-        shape = np.hanning(span + 2)[1:-1]
+        shape = hann(span)
         for first in range(start, stop - span + 1, max(1, span // WINDOW_OVERLAP)):
             columns.append(np.arange(first, first + span))
-            weights.append(shape / shape.sum())
+            weights.append(shape)
     if not columns:
         return windows(mask, width // 2) if mask.any() else sparse.csr_array((0, len(mask)))
     bounds = np.cumsum([0, *map(len, columns)])

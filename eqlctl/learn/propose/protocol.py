@@ -55,7 +55,7 @@ class Proposer(Protocol):
 
     @property
     def name(self) -> str:
-        """For `model.record.method`."""
+        """For `model.record.method`, and for `record.sources` unless it also has an attribute `source`."""
 
     @property
     def lists_terms(self) -> bool:

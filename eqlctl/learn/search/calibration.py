@@ -40,9 +40,9 @@ def denoised(dataset: Dataset, formula: Formula, budget: Budget, most_steps: int
     return fit and weighed(best_reading(weighed(fit)))
 
 
-def weighed(fit: Fit) -> Fit:
+def weighed(fit: Fit, unless_white: float = MOST_EVIDENCE) -> Fit:
     """With the evidence that its residual warrants."""
-    most = np.inf if fit.is_at_floor or is_nearly_white(fit) else MOST_EVIDENCE
+    most = np.inf if fit.is_at_floor or is_nearly_white(fit) else unless_white
     return fit if most == fit.problem.most_evidence else Fit(replace(fit.problem, most_evidence=most), fit.attempt)
 
 
@@ -115,6 +115,7 @@ def resummed(fit: Fit, propose: Propose) -> Fit | None:
 
 
 def is_linear(formula: Formula) -> bool:
+    """Whether it is linear in its factors. A lone sine or root counts, as it is no freer than a slope."""
     return all(slot.role == "numerator" and len(monomial) <= 1 for slot, monomial in formula.terms)
 
 

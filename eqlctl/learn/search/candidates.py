@@ -142,12 +142,10 @@ class Candidates:
         """Many terms of a Lagrangian are near twins. On clean data, correcting the quotients tells them apart."""
         dataset, weak, found = self.weak.dataset, self.weak, self
         joints, vocabulary = dataset.motion.known, dataset.vocabulary
-        has_joints = 2 <= len(joints) <= MAX_JOINTS and {rate for _, rate in joints} == set(dataset.learned)
-        has_joints &= not dataset.motion.turns
         is_settled = is_short(self.explicit) and weak.miss(self.explicit) < SETTLED * weak.precision
         # Computed rates are too blurred to settle anything.
         if (is_settled and not dataset.data.signals.derived) or not (
-            has_joints and self.outputs[0].proposer.lists_terms
+            dataset.is_all_joints(MAX_JOINTS) and self.outputs[0].proposer.lists_terms
         ):
             return self
         blank, units = blank_mechanism(joints, vocabulary), shared_units(self.outputs).units.joined(vocabulary.blank)

@@ -37,10 +37,8 @@ FIRST_STEPS = 30  # of the solver, once the geometry is free
 
 def may_be_chain(dataset: Dataset) -> bool:
     """Whether every state is of a joint, and every joint may have an input of its own."""
-    joints, size = dataset.motion.known, len(dataset.motion.known)
-    has_joints = 2 <= size <= MAX_LINKS and {rate for _, rate in joints} == set(dataset.learned)
     has_rows = dataset.training.sum() >= ROWS_PER_COLUMN * len(FIELDS)
-    return has_joints and has_rows and len(commands(dataset)) == size and not dataset.motion.turns
+    return dataset.is_all_joints(MAX_LINKS) and has_rows and len(commands(dataset)) == len(dataset.motion.known)
 
 
 def inverse_fit(dataset: Dataset, budget: Budget, rng: np.random.Generator) -> Fit | None:

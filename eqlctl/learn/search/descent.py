@@ -27,6 +27,7 @@ from eqlctl.model.mechanics import MAX_JOINTS
 Propose = Callable[[Fit, Vocabulary], Terms]
 
 OVERDRAFT = 3e8  # work: enough to finish a step of the search that was begun
+CLEARLY_BETTER = 0.6  # in loss: a quarter off the error, which a free start or a step rule alone does not bring
 SPARSE_EVIDENCE = 35.0  # at which a term must cut the variance by a quarter
 PROGRESS = 1.0  # χ²: a formula that gains less is no better
 MOST_GROWTH = 6  # terms at a time, since a first-order view of a denominator misleads when much changes
@@ -55,6 +56,10 @@ class Effort:
 def best_first(fits: Iterable[Fit]) -> list[Fit]:
     """The front of cost against loss, in order of score."""
     return sorted(pareto(fits, lambda fit: (fit.cost, fit.loss)), key=lambda fit: fit.score)
+
+
+def score_of(fit: Fit) -> float:
+    return fit.score
 
 
 def sparse_score(fit: Fit) -> float:

@@ -8,7 +8,7 @@ import sympy
 from scipy.linalg import orth
 
 from eqlctl.arrays import Array
-from eqlctl.errors import EqlctlError
+from eqlctl.errors import EqlctlError, listing
 from eqlctl.learn.budget import Budget
 from eqlctl.learn.expression import Columns, Formula, Polynomial, Slot, Vocabulary
 from eqlctl.learn.expression.forms import Given, hole
@@ -34,6 +34,7 @@ from eqlctl.learn.search.unmeasured import recalibrated
 from eqlctl.model.operators import Program
 
 STARTS, DECADES, START_STEPS = 12, 2.0, 40  # parameters without a guess start at 1, and then this far to either side
+SMALL_STARTS = (1e-3, 1e-6)  # a divisor that starts too large runs off to infinity, while one too small grows
 ROUNDS = 2  # of the proposer's units
 SHAPES = 2  # that the library may add
 SAMPLE, SAME = 512, 1e-5  # points on which effects are compared; the share of one that differencing may leave over
@@ -88,6 +89,8 @@ def _posed(dataset: Dataset, known: Known) -> tuple[Dataset, Formula]:
             pairs[state] = signals.states.index(other)
         else:
             rates[state] = rate
+    if still := [signals.states[state] for state in rates if state not in dataset.data.moving]:
+        raise EqlctlError(f"{listing(still)} never moves in these trials, so its equation in known cannot be fitted")
     if not rates:
         raise EqlctlError("known only says which state is the rate of which, and that is found without it")
     positions = tuple(sorted({*dataset.motion.positions, *pairs}))
@@ -110,7 +113,8 @@ def _posed(dataset: Dataset, known: Known) -> tuple[Dataset, Formula]:
 def _from_many_starts(problem: Problem, formula: Formula, known: Known, rng: np.random.Generator) -> Formula:
     """The first fit that no later one clearly beats, so that of equivalent values those near the guesses are taken."""
     guesses = np.array([1.0 if guess is None else guess for guess in known.parameters.values()])
-    spreads = np.array([DECADES if guess is None else DECADES / 4 for guess in known.parameters.values()])
+    is_open = np.array([guess is None for guess in known.parameters.values()], dtype=bool)
+    spreads = np.where(is_open, DECADES, DECADES / 4)
     slots = [Slot("parameter", place) for place in range(len(guesses))]
 
     def rank(fit: Fit) -> float:
@@ -120,8 +124,9 @@ def _from_many_starts(problem: Problem, formula: Formula, known: Known, rng: np.
         )
 
     best: Fit | None = None
-    for number in range(STARTS if known.parameters else 1):
-        values = guesses * 10 ** (spreads * rng.uniform(-1, 1, len(guesses)) * bool(number))
+    starts = [guesses * 10 ** (spreads * rng.uniform(-1, 1, len(guesses)) * bool(n)) for n in range(STARTS)]
+    starts += [np.where(is_open, small, guesses) for small in SMALL_STARTS if is_open.any()]
+    for values in starts if known.parameters else starts[:1]:
         start = formula.changed({(slot, ()): value for slot, value in zip(slots, values.tolist())})
         fit = fit_constants(problem, start, steps=START_STEPS) if problem.budget.allows() or not best else None
         best = fit if fit and (not best or rank(fit) < rank(best) - TERM_COST) else best

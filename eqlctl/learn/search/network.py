@@ -16,15 +16,15 @@ from eqlctl.learn.fit.weak import WeakForm
 from eqlctl.learn.prepare.dataset import Dataset
 from eqlctl.learn.propose.eql.ensemble import Ensemble
 from eqlctl.learn.propose.eql.network import WIDE_KINDS
-from eqlctl.learn.propose.eql.proposer import Network, tamed
+from eqlctl.learn.propose.eql.proposer import Network, clipped
 from eqlctl.learn.propose.eql.readout import as_formula
-from eqlctl.learn.propose.eql.training import Recipe
+from eqlctl.learn.propose.eql.training import PAPER_RECIPE, Recipe
 from eqlctl.learn.search.descent import best_first
 from eqlctl.learn.search.given import calibrated
 from eqlctl.learn.search.selection import Selection
 
-_DEEP = Recipe(depth=2, members=32, steps=3000, batch=64, strengths=(3e-4, 1e-2), sharpened=8, sharpening_steps=100)
-_SHALLOW = _DEEP._replace(depth=1, steps=1500, sharpened=4)
+_DEEP = PAPER_RECIPE._replace(depth=2, steps=3000)
+_SHALLOW = PAPER_RECIPE._replace(sharpened=4)
 RECIPES = (
     _SHALLOW,
     _DEEP,
@@ -61,7 +61,7 @@ def _trained(recipe: Recipe, problem: RowProblem, dataset: Dataset, rng: np.rand
     blank, features = dataset.vocabulary.blank, [(factor,) for factor in dataset.vocabulary.factors]
     inputs, targets = problem.smooth(Columns(blank, problem.points).stacked(features)), problem.smooth(problem.targets)
     order = rng.permutation(inputs.shape[1])
-    ensemble = Ensemble(recipe, inputs[:, order], np.array([tamed(row[order]) for row in targets]), rng)
+    ensemble = Ensemble(recipe, inputs[:, order], np.array([clipped(row[order]) for row in targets]), rng)
     problem.budget.spend(recipe.work)
     for member in ensemble.members[:KEPT]:
         own = as_formula(

@@ -10,6 +10,7 @@ from eqlctl.learn.fit.problem import Fit, refitted
 from eqlctl.learn.fit.weak import WeakForm
 from eqlctl.learn.fit.whiteness import gross_misses, is_explained
 from eqlctl.learn.prepare.dataset import Dataset
+from eqlctl.learn.prepare.scales import hann
 
 USUAL = 0.8  # the share of the steps that stay under the usual miss
 # A push or a glitch is several usual misses and as large as the plant's own rates. On clean data a faint one shows.
@@ -27,14 +28,13 @@ def without_outliers(weak: WeakForm, formula: Formula) -> Dataset:
     doubts = QUOTIENT_DOUBT * np.abs(weak.corrected(formula).rates - dataset.data.quotients.T) * believed
     for state, miss in misses.items():
         for width in {1, dataset.widths[state]}:
-            shape = np.hanning(width + 2)[1:-1]
-            smooth = np.abs(np.convolve(miss * believed, shape / shape.sum(), "same"))
+            smooth = np.abs(np.convolve(miss * believed, hann(width), "same"))
             usual, deviation = np.quantile(smooth[believed], USUAL), weak.rates[state, believed].std()
             bar = max(
                 STANDS_OUT * usual,
                 np.clip(STANDS_FAR_OUT * usual, FAINT * deviation, LARGE / np.sqrt(width) * deviation),
             )
-            missed |= smooth > bar + np.convolve(maximum_filter1d(doubts[state], 3), shape / shape.sum(), "same")
+            missed |= smooth > bar + np.convolve(maximum_filter1d(doubts[state], 3), hann(width), "same")
     missed = binary_dilation(missed) & believed
     return replace(dataset, missed=missed & (missed.sum() < MOST_MISSED * believed.sum()))
 

@@ -16,7 +16,7 @@ from eqlctl.learn.expression.prior import LIBRARY_COST, TERM_COST, needs_no_unit
 from eqlctl.learn.expression.terms import ADDING_ROLES, products, variables_behind
 from eqlctl.learn.fit.problem import Fit, fit_constants
 from eqlctl.learn.propose.shapes import COARSE, Axis, Guess, as_angles, guesses, pair_axes, single_axes
-from eqlctl.learn.search.descent import PROGRESS, Effort, Propose, best_first, search, settled, sparse_score
+from eqlctl.learn.search.descent import PROGRESS, Effort, Propose, best_first, score_of, search, settled, sparse_score
 from eqlctl.model.factors import KINDS
 
 MOST_SHAPES = 4  # rounds, each of which adds or exchanges one
@@ -66,7 +66,7 @@ def reshaped(fit: Fit, propose: Propose, vocabulary: Vocabulary, effort: Effort)
 
     def onward(found: list[Fit]) -> list[Fit]:
         """From the best, and from the best short one, which may only lack a factor."""
-        starts = dict.fromkeys(min(found, key=key).formula for key in (_score, sparse_score) if found)
+        starts = dict.fromkeys(min(found, key=key).formula for key in (score_of, sparse_score) if found)
         grown = search(fit.problem, map(vocabulary.bare, starts), propose, vocabulary, effort)
         return [each for each in found + grown if _is_tidy(each.formula, slot, vocabulary)]
 
@@ -79,14 +79,14 @@ def reshaped(fit: Fit, propose: Propose, vocabulary: Vocabulary, effort: Effort)
             waves = search(fit.problem, [blank], propose, vocabulary, effort)[:1]
             found += (each for each in waves if needs_no_unit(each.formula))
         found = onward(found)
-        formula = min([*front, *found], key=_score).formula
+        formula = min([*front, *found], key=score_of).formula
         if not has_paired and any(len(_bends(formula, slot, {each}, vocabulary)) > 1 for each in _used(formula)):
             plain = [each for each in dict.fromkeys([*suspects, *_used(formula)]) if each in vocabulary.plain]
             pairs, has_paired = pair_axes(plain[:MOST_PAIRED], best.linear.columns.variables), True
             found += onward(_with_shape(best, slot, pairs, vocabulary, PAIRS))
         front = best_first(front + found)
         # A long series may still be ahead of the first shape, so the next round builds on that shape all the same.
-        shaped = min((each for each in found if each.formula.library_factors), key=_score, default=best)
+        shaped = min((each for each in found if each.formula.library_factors), key=score_of, default=best)
         is_promising = not done and shaped.cost < best.cost
         if shaped is best or not (shaped.score < best.score - PROGRESS or is_promising):
             break
@@ -101,7 +101,7 @@ def recast(fit: Fit, vocabulary: Vocabulary, also: Collection[int] = ()) -> list
     """
     found = [fit]
     for slot in _slots(fit.formula):
-        best = min(found, key=_score)
+        best = min(found, key=score_of)
         curved = {each: _curved(best.formula, slot, {each}, vocabulary) for each in _used(best.formula)}
         library = set(best.formula.library_factors)
         columns = [
@@ -112,7 +112,7 @@ def recast(fit: Fit, vocabulary: Vocabulary, also: Collection[int] = ()) -> list
             or any(library.intersection(m) or _follows_on(m, column, best.formula.sums[slot]) for _, m in terms)
         ]
         found += _with_shape(best, slot, single_axes(columns[:MOST_PAIRED]), vocabulary, SIMULATED)
-    best = min(found, key=_score)
+    best = min(found, key=score_of)
     shared = filter(None, (settled(fit.problem, each, vocabulary, best) for each in _sharing(best.formula, vocabulary)))
     return [*found[1:], *(_pruned(each, vocabulary) for each in shared)]
 
@@ -145,10 +145,6 @@ def _pruned(fit: Fit, vocabulary: Vocabulary) -> Fit:
 def _follows_on(monomial: Monomial, column: int, present: Polynomial) -> bool:
     """Whether the same term with one power less of this variable is there too, as in a series."""
     return any(f == variable(column) and monomial[:i] + monomial[i + 1 :] in present for i, f in enumerate(monomial))
-
-
-def _score(fit: Fit) -> float:
-    return fit.score
 
 
 def _bends(formula: Formula, slot: Slot, columns: set[int] | frozenset[int], vocabulary: Vocabulary) -> set[Monomial]:
@@ -225,7 +221,7 @@ def _with_shape(fit: Fit, slot: Slot, axes: list[Axis], vocabulary: Vocabulary, 
     chosen = [*linear.values(), *[gap for gap in gaps if not gap.is_linear][: breadth.gaps]]
     chosen += sorted(gaps, key=lambda gap: gap.bare.loss + log(gap.left + COARSE))[:1]
     tried = [each for gap in dict.fromkeys(chosen) for each in _filled(gap, vocabulary, breadth)]
-    tidy = sorted((each for each in tried if _is_tidy(each.formula, slot, vocabulary)), key=_score)
+    tidy = sorted((each for each in tried if _is_tidy(each.formula, slot, vocabulary)), key=score_of)
     best = [*tidy[: breadth.pruned], *sorted(tidy, key=sparse_score)[: breadth.sloped]]
     return [_pruned(each, vocabulary) for each in dict.fromkeys(best)]
 

@@ -18,7 +18,7 @@ from eqlctl.learn.propose.protocol import Credited, Proposer
 from eqlctl.learn.search.approximation import approximation
 from eqlctl.learn.search.calibration import best_of, denoised, is_linear, polished, refined, released, resummed, weighed
 from eqlctl.learn.search.candidates import OUTCLASSED, Candidates
-from eqlctl.learn.search.descent import Propose
+from eqlctl.learn.search.descent import CLEARLY_BETTER, Propose
 from eqlctl.learn.search.mechanisms import propose_for
 from eqlctl.learn.search.outliers import with_fewer_outliers
 from eqlctl.learn.search.output import OutputSearch
@@ -27,7 +27,6 @@ from eqlctl.learn.search.reshaping import recast
 from eqlctl.model.stepping import Stepping
 
 READING_COST = 2 * TERM_COST  # of a delay, or of a map in place of a flow
-CLEARLY_BETTER = 0.6  # in loss: a quarter off the error
 EXPLAINING_SHARE = 0.6  # of the work; the rest is kept for an approximation
 CLOSER = 0.7  # of a miss: a smaller gain is what any extra terms bring
 FAIR = 0.15  # a miss that may be the weak form's own fault

@@ -11,6 +11,7 @@ _GREEDY_STEPS = 8  # enough to see terms that pay only together
 _FIRST_PICKS, _LATER_PICKS = 10, 3
 _COST_PER_LIKENESS = 0.01  # so that of two stand-ins that are about as like, the simpler is listed too
 _RIDGE = 1e-7  # keeps dependent columns solvable
+TWIN_POWER = 8  # of a term's cost when pruning: steep, so that of near twins the costlier goes
 
 
 def shortlist(jacobian: Array, residual: Array, candidates: Array, costs: Array, evidence: float) -> list[int]:
@@ -146,7 +147,7 @@ def backward_path(columns: Array, target: Array, costs: Array) -> Iterator[tuple
             constants[kept] = solved / lengths[kept]
             yield constants, error
             losses = solved**2 / np.abs(np.diag(inverse))
-            worst = int((losses / costs[kept] ** 8).argmin())  # of near twins, the costlier goes
+            worst = int((losses / costs[kept] ** TWIN_POWER).argmin())
             pull, rest = inverse[worst] / inverse[worst, worst], np.arange(len(kept)) != worst
             solved, error = (solved - solved[worst] * pull)[rest], error + losses[worst]
             inverse, kept = (inverse - np.outer(inverse[worst], pull))[np.ix_(rest, rest)], kept[rest]

@@ -16,13 +16,13 @@ from eqlctl.learn.expression import Formula, Monomial, Slot, Vocabulary
 from eqlctl.learn.expression.terms import OUTPUT_ROLES, variables_behind
 from eqlctl.learn.fit.problem import Fit, fit_constants, measure, refitted
 from eqlctl.learn.fit.shooting import ShootingProblem, with_starts_fitted
-from eqlctl.learn.fit.whiteness import is_explained, is_nearly_white
+from eqlctl.learn.fit.whiteness import is_explained
 from eqlctl.learn.prepare.dataset import Dataset
 from eqlctl.learn.prepare.widening import with_guesses
 from eqlctl.learn.propose.library import propose_products
 from eqlctl.learn.propose.protocol import Terms
-from eqlctl.learn.search.calibration import refined
-from eqlctl.learn.search.descent import PROGRESS
+from eqlctl.learn.search.calibration import refined, weighed
+from eqlctl.learn.search.descent import CLEARLY_BETTER, PROGRESS, score_of
 from eqlctl.learn.search.lagging import fed_back, lagged_starts, linear_start
 from eqlctl.learn.search.mechanisms import propose_for
 from eqlctl.learn.search.reading import best_reading
@@ -32,7 +32,6 @@ from eqlctl.model.factors import KINDS
 
 HORIZONS = (4, 12)  # in a segment, so that its free start cannot stand in for the equations
 FORGETS = 1.4  # in loss: if the longer segments do not double the error, the plant forgets its start, and they serve
-CLEARLY_BETTER = 0.6  # in loss: a quarter off the error, which a free start alone does not bring
 EVIDENCE = 100.0  # samples that each measured rate is worth while the residual is not white
 ROUGH_STEPS, MOST_STARTS, ROUNDS, EXPANSIONS = 6, 4, 6, 4
 ALL_STEPS = 1_000_000
@@ -112,7 +111,7 @@ class _Stage:
         with self.budget.share(1 / 3):
             for dataset, formulas in lagged_starts(plain):
                 fits = filter(None, (self.started(dataset, each) for each in formulas if self.budget.allows()))
-                ranked += enumerate(sorted(fits, key=_score))
+                ranked += enumerate(sorted(fits, key=score_of))
         # The best of each kind goes first, but a worse one may be nearer to the truth than one full of stand-ins.
         ranked.sort(key=lambda each: (each[0], each[1].loss))
         distinct: dict[frozenset, Fit] = {}
@@ -144,7 +143,7 @@ class _Stage:
             return best
         dataset = best.problem.dataset
         inputs = range(len(dataset.data.signals.states), dataset.vocabulary.width)
-        shaped = min([best, *recast(best, dataset.vocabulary, inputs)], key=_score)
+        shaped = min([best, *recast(best, dataset.vocabulary, inputs)], key=score_of)
         return best if shaped is best else self._developed(shaped)
 
     def _developed(self, fit: Fit) -> Fit:
@@ -155,26 +154,21 @@ class _Stage:
                 if not fit.is_at_floor:  # a root may pay only together with a bound
                     shaped = [fit, *self._tried(fit, bent(fit))]
                     fits = [self._best(each, chain(bounded(each), spilled(each))) for each in shaped]
-                    fit = min([*fits, *self._tried(fit, fed_back(fit))], key=_score)
+                    fit = min([*fits, *self._tried(fit, fed_back(fit))], key=score_of)
             fit = self._best(fit, unbounded(fit))
-            fit = min(refined(fit, _propose, EXPANSIONS), fit, key=_score)
+            fit = min(refined(fit, _propose, EXPANSIONS), fit, key=score_of)
             if fit.is_at_floor or frozenset(fit.formula.terms) == terms or not self.budget.allows():
                 break
         return self.weighed(best_reading(self.weighed(fit)))
 
     def _best(self, fit: Fit, formulas: Iterable[Formula]) -> Fit:
-        return min([fit, *self._tried(fit, formulas)], key=_score)
+        return min([fit, *self._tried(fit, formulas)], key=score_of)
 
     def _tried(self, fit: Fit, formulas: Iterable[Formula]) -> list[Fit]:
         return list(filter(None, (fit_constants(fit.problem, each, fit) for each in formulas if self.budget.allows())))
 
     def weighed(self, fit: Fit) -> Fit:
-        most = np.inf if fit.is_at_floor or is_nearly_white(fit) else self.evidence
-        return fit if most == fit.problem.most_evidence else Fit(replace(fit.problem, most_evidence=most), fit.attempt)
-
-
-def _score(fit: Fit) -> float:
-    return fit.score
+        return weighed(fit, self.evidence)
 
 
 def _propose(fit: Fit, vocabulary: Vocabulary) -> Terms:

@@ -97,7 +97,7 @@ class EQL:
         recipe, on_residual, stacked = rounds[round_number % len(rounds)]
         recipe = recipe.scaled(self.training)
         order = rng.permutation(len(request.target))
-        points, target = request.points[:, order], tamed((request.residual if on_residual else request.target)[order])
+        points, target = request.points[:, order], clipped((request.residual if on_residual else request.target)[order])
         features: list[Monomial] = [(factor,) for factor in request.vocabulary.factors]
         known = request.sparse.joined(request.best)
         if stacked:
@@ -159,10 +159,10 @@ def _in_the_language(formula: Formula, vocabulary: Vocabulary) -> Formula:
     return vocabulary.bare(replace(formula, sums=sums))
 
 
-def tamed(target: Array) -> Array:
+def clipped(target: Array) -> Array:
     """Gross outliers would take all of a squared error's attention."""
-    middle = np.median(target)
-    reach = OUTLIER * np.quantile(np.abs(target - middle), 0.8)
+    gaps = np.abs(target - (middle := np.median(target)))
+    reach = OUTLIER * max(np.quantile(gaps, 0.8), gaps.mean())  # the quantile is 0 for a target that is mostly flat
     return target.clip(middle - reach, middle + reach)
 
 

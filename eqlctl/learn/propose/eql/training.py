@@ -10,6 +10,7 @@ from eqlctl.learn.propose.eql.network import PAPER_KINDS, Shape, backward, forwa
 
 L1_BEGINS, L1_ENDS = 0.25, 0.95
 SMALL_WEIGHT = 1e-3
+LEARNING_RATE = 0.02  # twenty times the paper's, for a run that is far shorter
 EPOCHS_PER_LAYER = 10_000  # the paper's run, to which the threshold schedule is stretched
 PENALTY_EVERY = 50
 OUTPUT_BOUND = 10.0
@@ -27,7 +28,6 @@ class Recipe(NamedTuple):
     members: int = 32
     steps: int = 1500
     batch: int = 96
-    rate: float = 0.02
     strengths: tuple[float, float] = (1e-4, 1e-2)
     units: int = 10
     kinds: tuple[str, ...] = PAPER_KINDS
@@ -47,6 +47,9 @@ class Recipe(NamedTuple):
             name: round(share * getattr(self, name)) for name in ("steps", "screened", "sharpening_steps")
         }
         return self._replace(**counts)
+
+
+PAPER_RECIPE = Recipe(batch=64, strengths=(3e-4, 1e-2), sharpened=8, sharpening_steps=100)  # for the network alone
 
 
 class Sample(NamedTuple):
@@ -108,7 +111,7 @@ def train(
         # Adam, with L1 as a proximal step so that weights reach zero exactly.
         mean.lerp_(gradient, _MEAN_RATE)
         square.lerp_(gradient.square_(), max(_SQUARE_RATE, 1 / (step + 1)))
-        rate = recipe.rate * np.interp(progress, _PROGRESS, _RATE_SHARES)
+        rate = LEARNING_RATE * np.interp(progress, _PROGRESS, _RATE_SHARES)
         step_size = square.sqrt().add_(_EPSILON).reciprocal_().mul_(rate)
         weights.addcmul_(mean, step_size, value=-1)
         weights.mul_(alive)

@@ -58,7 +58,7 @@ def features(values: Array, rescaled: Array) -> Tensor:
 class CurveDecoder(nn.Module):
     def __init__(self, tokens: tuple[str, ...] = TOKENS, width: int = 256, hidden: int = 128) -> None:
         super().__init__()
-        self.tokens, self.hidden = tokens, hidden
+        self.tokens = tokens
         self.first = nn.Linear(features(GRID[None], np.array([False])).shape[1], width)
         self.blocks = nn.ModuleList(
             nn.Sequential(nn.LayerNorm(width), nn.GELU(), nn.Linear(width, width)) for _ in range(3)

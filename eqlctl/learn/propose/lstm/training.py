@@ -38,7 +38,7 @@ _PASSES = {
 
 def untrained(name: str, seed: int) -> Any:
     with torch.random.fork_rng(devices=[]):
-        torch.manual_seed(seed)
+        torch.default_generator.manual_seed(seed)
         return DECODERS[name]().float()
 
 
