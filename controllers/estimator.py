@@ -197,7 +197,8 @@ class _Filter:
         is_driven = ~(model.is_rate | (model.is_position > 0)) & (scales.push > 0)
         if rows := [row for row, state in enumerate(self.read) if is_driven[state]]:
             states = [self.read[row] for row in rows]
-            is_stuck = watch.unresponsive(memory, readings[rows], offsets[states], scales.push[states], scales.pace)
+            own = (estimate - predicted)[states], offsets[states], scales.push[states]
+            is_stuck = watch.unresponsive(memory, readings[rows], *own, scales.pace, model.dt)
             is_faulty = ca.logic_or(is_faulty, is_stuck)
         judged = self._judged(calls)
         corrections = judged * (estimate - predicted)[:count]

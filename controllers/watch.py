@@ -83,20 +83,26 @@ def frozen(memory: Memory, readings: ca.SX) -> ca.SX:
     return ca.mmax((repeats >= REPEATS) * (reversals > NOISY))
 
 
-def unresponsive(memory: Memory, readings: ca.SX, offsets: ca.SX, pushes: Array, pace: float) -> ca.SX:
-    """Whether a reading stays exactly the same while the input that drives it moves.
+def unresponsive(
+    memory: Memory, readings: ca.SX, missed: ca.SX, offsets: ca.SX, pushes: Array, pace: float, dt: float
+) -> ca.SX:
+    """Whether a reading stays exactly the same while the model says that its state has moved.
 
     The filter takes that for a slow disturbance, and the controller would wind up against it. Each of these readings is
-    of a first-order state, which no stiction can hold. `pushes` is by how much full input changes its rate.
+    of a first-order state, which no stiction can hold.
+
+    Args:
+        missed: this step's corrections. pushes: by how much full input changes each rate.
     """
-    before, resolution, first = (
-        memory.recall(name, readings.numel()) for name in ("levels", "resolutions", "first_offsets")
+    before, resolution, first, drift, stills = (
+        memory.recall(name, readings.numel()) for name in ("levels", "resolutions", "first_offsets", "drifts", "stills")
     )
     change = ca.fabs(readings - before)
     resolution = ca.if_else((change > 0) * ca.logic_or(resolution == 0, change < resolution), change, resolution)
-    first = ca.if_else(change > 0, offsets, first)
-    memory.keep(levels=readings, resolutions=resolution, first_offsets=first)
-    return ca.mmax(ca.fabs(offsets - first) > WEAKEST * pushes + SURE * pace * resolution)
+    first, stills = ca.if_else(change > 0, offsets, first), (change == 0) * (stills + 1)
+    drift = (change == 0) * (math.exp(-pace * dt) * drift + missed + (offsets - first) * dt)
+    memory.keep(levels=readings, resolutions=resolution, first_offsets=first, drifts=drift, stills=stills)
+    return ca.mmax((stills >= REPEATS) * (ca.fabs(drift) > WEAKEST * pushes / pace + SURE * resolution))
 
 
 def mismatch(

@@ -6,6 +6,7 @@ from PIL import Image
 from systems import pendulum_log, pendulum_model, write_log
 
 import eqlctl
+from eqlctl.cli.options import env_arguments
 from eqlctl.experiments.control import control
 
 
@@ -122,3 +123,15 @@ def test_control_through_an_encoder_alone(cli, tmp_path, monkeypatch):
     options = "--env", "encoder_rig:Encoder-v0", "--observes", "theta", "--target", "theta=0.2", "--out", "run"
     code, output, _ = cli("control", "model.json", *options)
     assert code == 0 and "allowed 0.2" in output
+
+
+def test_version(cli):
+    assert f"eqlctl {eqlctl.__version__}" in cli("--version")[1]
+
+
+def test_env_argument_may_hold_an_equals_sign():
+    assert env_arguments(["port=dev?baud=9600"]) == {"port": "dev?baud=9600"}
+
+
+def test_misspelt_target_is_refused_before_any_trial(cli, tmp_path):
+    assert cli("swingup", "--target", "thta=0", "--out", tmp_path)[0] == 2 and not list(tmp_path.iterdir())

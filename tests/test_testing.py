@@ -57,3 +57,8 @@ def test_idle_spells_do_not_hide_a_wrong_model():
     log[:350, 1:] = 0
     with pytest.raises(AssertionError, match="prediction error"):
         assert_predicts(pendulum_model("9*theta - 50*u"), [as_trial(log)], max_error=0.5)
+
+
+def test_tolerance_that_is_no_number_is_refused(model):
+    with pytest.raises(EqlctlError, match="rtol"):
+        assert_equations(model, model, rtol=float("nan"))

@@ -4,11 +4,11 @@ import logging
 import sys
 import warnings
 from collections.abc import Sequence
-from importlib import metadata
 from typing import Annotated
 
 import typer
 
+from eqlctl import __version__
 from eqlctl.cli.env_commands import collect, control, swingup
 from eqlctl.cli.file_commands import check, export, fit
 from eqlctl.cli.sweep_command import sweep
@@ -28,7 +28,7 @@ for command in (swingup, collect, fit, check, control, export, sweep):
 @app.callback(invoke_without_command=True)
 def _shared(version: Annotated[bool, typer.Option("--version", help="Show the version and exit.")] = False) -> None:
     if version:
-        print("eqlctl", metadata.version("eqlctl"))
+        print("eqlctl", __version__)
         raise typer.Exit
 
 

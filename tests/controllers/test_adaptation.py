@@ -139,3 +139,13 @@ def test_mistakes_are_refused(tmp_path):
         MPC(pendulum(), target={"a": 0}, adapt=3)
     with pytest.raises(EqlctlError, match="adapt"):
         eqlctl.export_c(MPC(pendulum(), target={"a": 0}, adapt=True), tmp_path)
+
+
+def test_whole_exponent_keeps_its_negative_base():
+    values = {"k": 1, "n": 3}
+    model = eqlctl.Model.from_equations({"x": "u - k*x**n"}, inputs={"u": (-10, 10)}, dt=0.02, parameters=values)
+    assert model.casadi_over(["k", "n"])(-2, 0, [1, 3]) == 8
+    policy, state = MPC(model, target={"x": -2}, adapt=True), np.zeros(1)
+    for _ in range(100):
+        state = model.step(state, policy(state))
+    assert state == pytest.approx(-2, abs=0.01) and policy.last.status == "ok"

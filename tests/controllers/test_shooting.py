@@ -27,3 +27,11 @@ def test_plan_begins_where_the_delay_ends():
         starts.append(policy.last.plan[0])
         states.append(model.step(states[-1], sent[-6]))
     np.testing.assert_allclose(starts[:15], states[5:20], atol=1e-6)
+
+
+def test_quick_lag_stays_stable_through_a_long_hold():
+    model = eqlctl.Model.from_equations({"x": "v", "v": "i - v", "i": "45*(u - i)"}, inputs={"u": (-1, 1)}, dt=0.02)
+    policy, state = eqlctl.RandomShooting(model, cost=lambda v: (v["x"] - 0.5) ** 2, sequences=200), np.zeros(3)
+    for _ in range(150):
+        state = model.step(state, policy(state))
+    assert abs(state[0] - 0.5) < 0.05

@@ -9,7 +9,7 @@ import gymnasium as gym
 import measures
 import numpy as np
 import pytest
-from systems import OdeEnv, as_trial, closed_loop, pendulum, pendulum_log, pendulum_model
+from systems import OdeEnv, as_trial, closed_loop, pendulum, pendulum_log, pendulum_model, read_pendulum
 
 import eqlctl
 from eqlctl import MPC, EqlctlError, EqlctlWarning
@@ -95,3 +95,23 @@ def test_neutral_input_undoes_a_rescaled_action():
     env = gym.wrappers.RescaleAction(OdeEnv(), np.float32(0), np.float32(1))
     model = eqlctl.identify(eqlctl.collect(env, seconds=3, observes=["theta", "omega"], angles=["theta"]))
     assert MPC(model, target={"theta": 0})([np.nan, 0]) == 0.5
+
+
+@pytest.fixture(scope="module")
+def from_degrees():
+    log = pendulum_log(600)
+    log[:, 1:3] = np.degrees(np.random.default_rng(0).normal(log[:, 1:3], 0.005))
+    return eqlctl.identify(read_pendulum(dict(zip(["t", "theta", "omega", "u"], log.T)), degrees=True))
+
+
+@pytest.mark.parametrize("options", [{"target": {"theta": 10}}, {"limits": {"omega": (-400, 400)}}])
+def test_degrees_are_refused_for_what_was_logged_in_them(from_degrees, options):
+    with pytest.raises(eqlctl.EqlctlError, match="looks like degrees"):
+        eqlctl.MPC(from_degrees, **{"target": {"theta": 0}} | options)
+
+
+def test_target_whose_warning_is_an_error_is_not_taken(from_degrees):
+    policy = eqlctl.MPC(from_degrees, target={"theta": 0}, limits={"theta": (-3, 3)})
+    with pytest.raises(eqlctl.EqlctlWarning, match="far outside"):
+        policy.target = {"omega": 3 * from_degrees.record.ranges["omega"][1]}
+    assert policy.target == {"theta": 0}

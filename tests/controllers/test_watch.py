@@ -153,3 +153,27 @@ def test_load_that_appears_at_rest_is_no_mismatch(load):
         force = policy(rng.normal(state, 0.001)) - 5 * load * (step > 50)
         state = rk4(lambda state, inputs: (state[1], inputs[0]), state, force, 0.02)
         assert policy.last.status != "mismatch"
+
+
+def heated(frozen_from, resolution, noise):
+    """The highest true temperature, and the status, when the controller stops at a mismatch or after 600 s."""
+    heater = eqlctl.Model.from_equations({"T": "0.015*duty - 0.009*(T - 22)"}, inputs={"duty": (0, 100)}, dt=1)
+    policy, rng, path = MPC(heater, target={"T": 75.3}, limits={"T": (20, 80)}), np.random.default_rng(0), [[22.0]]
+    for step in range(600):
+        if step <= frozen_from:
+            reading = np.round(rng.normal(path[-1], noise) / resolution) * resolution
+        path.append(heater.step(path[-1], 0.9 * policy(reading)))
+        if policy.last.status == "mismatch":
+            break
+    return np.max(path), policy.last.status
+
+
+@pytest.mark.parametrize("frozen_from", [50, 70, 90])
+def test_thermometer_that_freezes_while_settling_is_reported(frozen_from):
+    hottest, status = heated(frozen_from, 1 / 16, 0.05)
+    assert status == "mismatch" and hottest < 80
+
+
+@pytest.mark.parametrize(("resolution", "noise"), [(1e-9, 0), (1 / 16, 0), (1 / 16, 0.05), (1, 0), (1, 0.1)])
+def test_coarse_thermometer_is_no_fault(resolution, noise):
+    assert heated(np.inf, resolution, noise)[1] == "ok"

@@ -218,3 +218,15 @@ def test_bad_reading_loses_nothing(bad):
     with pytest.raises(EqlctlError, match="observation") as caught:
         eqlctl.collect(env)
     assert len(caught.value.trials[0].inputs) == 29 and caught.value.trials[0].signals.states == ("x", "v")
+
+
+@pytest.mark.parametrize("names", [("theta", "omega", "spin"), ("a", "b", "c")])
+def test_limit_on_an_angle_is_kept_beside_the_envs_own(names):
+    def reaction_wheel(state, volts):
+        torque = volts[0] - 0.02 * state[2]
+        return state[1], -50 * np.sin(state[0]) - 2 * torque, 50 * torque
+
+    env = OdeEnv(reaction_wheel, (0, 0, 0), (12,), spread=0)
+    env.observes, env.angles, env.limits = ("theta", "omega", "spin"), ("theta",), {"spin": (-250, 250)}
+    trials = eqlctl.collect(env, seed=0, observes=names, angles=names[:1], limits={names[0]: (-0.35, 0.35)})
+    assert 0.1 < max(np.abs(trial.states[:, 0]).max() for trial in trials) < 0.35

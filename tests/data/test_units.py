@@ -154,3 +154,30 @@ def test_counts_that_wrap_are_unwrapped(period, low):
 )
 def test_switches_spikes_and_noise_are_no_counters(values):
     np.testing.assert_array_equal(read_pendulum(frame(theta=values), angles=[])[0].states[:, 0], values)
+
+
+def with_units_row(path, unit, scale):
+    rows = (f"{t:.2f},{scale * angle / 10},{u}" for t, angle, _, u in LOG)
+    path.write_text("\n".join(["t,theta,u", *[f"s,{unit},"] * bool(unit), *rows]))
+    return path
+
+
+def test_logs_share_a_stated_unit_and_may_not_contradict_it(tmp_path):
+    kinds = [("deg", np.degrees(1)), ("", np.degrees(1)), ("rad", 1)]
+    stated, bare, other = (with_units_row(tmp_path / f"{n}.csv", *kind) for n, kind in enumerate(kinds))
+    for trial in read_pendulum([stated, bare], states=["theta"]):
+        np.testing.assert_allclose(trial.states[:, 0], LOG[:, 1] / 10)
+    with pytest.raises(EqlctlError, match=r"in degrees in .*0.csv but in radians in .*2.csv"):
+        read_pendulum([stated, other], states=["theta"])
+
+
+@pytest.mark.parametrize("every", [1, 4])
+def test_long_dropout_of_an_input_is_a_gap(every):
+    is_logged = (TICKS % every == 0) & ((TICKS < 100) | (TICKS >= 220))
+    before, after = read_pendulum(frame(u=np.where(is_logged, LOG[:, 3], np.nan)))
+    assert 95 < len(before.time) <= 101 and len(after.time) == 80
+
+
+def test_input_that_is_logged_on_change_holds():
+    (trial,) = read_pendulum(frame(u=np.where(np.isin(TICKS, [0, 10, 20]), TICKS, np.nan)))
+    assert len(trial.time) == 300 and (trial.inputs[20:] == 20).all()

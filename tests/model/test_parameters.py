@@ -114,3 +114,13 @@ def test_refit_promises_nothing_if_a_state_should_move_and_does_not():
 def test_refit_keeps_what_was_noted_on_reading():
     trial = replace(as_trial(pendulum_log(300)), notes=("Left out 3 rows.",))
     assert "Left out 3 rows." in pendulum_model().refit(trial).record.notes
+
+
+def test_stiffer_parameter_gets_its_substeps():
+    lag = eqlctl.Model.from_equations({"x": "k*(u - x)"}, inputs={"u": (-1, 1)}, dt=0.02, parameters={"k": 10})
+    assert lag.with_parameters(k=145).step([1], [0]) == pytest.approx(np.exp(-145 * 0.02), rel=0.01)
+
+
+def test_step_from_numpy_is_exported_as_a_number(tmp_path):
+    eqlctl.export_c(eqlctl.Model.from_equations({"x": "u"}, inputs={"u": (-1, 1)}, dt=np.float64(0.02)), tmp_path)
+    assert "#define EQLCTL_DT 0.02" in (tmp_path / "eqlctl.h").read_text()
