@@ -20,7 +20,8 @@ from eqlctl.experiments.grid import grid
 from eqlctl.model.evaluation import Evaluator
 
 Derivative = Callable[[Array, Array], Array]
-SMOOTHING_SECONDS, SWITCH = (0.0, 0.03, 0.1), 20.0  # the latter is the slope of dry friction, per deviation of a rate
+SMOOTHING_SECONDS = (0.03, 0.1, 0.3)
+SLOPES = (0.0, 5.0, 20.0)  # of dry friction, per deviation of a rate; with 0 there is none
 MOST_ROWS, MOST_EVALUATIONS = 10_000, 40
 
 _M11, _M12 = "(A + 2*C*cos(pos2))", "(B + C*cos(pos2))"
@@ -40,7 +41,7 @@ GUESSES = {"double_pendulum": {"A": 0.13, "B": 0.025, "C": 0.035, "D": 0.025, "G
 def textbook(data: str, rig: str) -> dict[str, Any]:
     """The rigid-body model with viscous and tanh friction, fitted to the prediction error itself on the training logs.
 
-    It starts from `identify(known=...)`, and has no delay.
+    It starts from `identify(known=...)`, with that slope of the dry friction and with a usual one. It has no delay.
     """
     folder = Path(data) / rig
     trials = read(folder.glob(RIGS[rig].train), RIGS[rig])
@@ -55,13 +56,17 @@ def textbook(data: str, rig: str) -> dict[str, Any]:
         return misses_of(derivative, windows, model.signals.is_angle).clip(-1e6, 1e6)
 
     scales = np.median(np.abs(misses(first, train)), axis=0)
-    found = least_squares(
-        lambda values: (misses(values, train) / scales).ravel(),
-        first,
-        loss="cauchy",
-        x_scale="jac",
-        max_nfev=MOST_EVALUATIONS,
+    fits = (
+        least_squares(
+            lambda values: (misses(values, train) / scales).ravel(),
+            start,
+            loss="cauchy",
+            x_scale="jac",
+            max_nfev=MOST_EVALUATIONS,
+        )
+        for start in (first, np.where(np.array(list(model.parameters)) == "s", SLOPES[-1], first))
     )
+    found = min(fits, key=lambda fit: fit.cost)
     return dict(zip(model.states, np.median(np.abs(misses(found.x, test)), axis=0)))
 
 
@@ -78,40 +83,37 @@ def sindy(data: str, rig: str) -> dict[str, Any]:
 
 
 def _sindy_models(trials: list[eqlctl.Trial]) -> Iterator[Derivative]:
-    """STLSQ on smoothed derivatives, with polynomials of degree 1 to 3, with or without dry friction."""
+    """STLSQ on smoothed derivatives and inputs, with polynomials of degree 1 to 3, with or without dry friction."""
     import pysindy as ps
 
     is_angle, half = trials[0].signals.is_angle, len(trials[0].signals.states) // 2
     spread = np.vstack([trial.states for trial in trials]).std(axis=0)
 
-    def factors(has_friction: bool, x: Array, u: Array) -> Array:
-        friction = [np.tanh(SWITCH * x[:, half:] / spread[half:])] * has_friction
+    def factors(slope: float, x: Array, u: Array) -> Array:
+        friction = [np.tanh(slope * x[:, half:] / spread[half:])] * bool(slope)
         return np.hstack([x[:, ~is_angle], np.sin(x[:, is_angle]), np.cos(x[:, is_angle]), u, *friction])
 
-    def derivative(has_friction: bool, powers: Array, weights: Array, x: Array, u: Array) -> Array:
-        values = factors(has_friction, x, u)
+    def derivative(slope: float, powers: Array, weights: Array, x: Array, u: Array) -> Array:
+        values = factors(slope, x, u)
         return np.hstack([x[:, half:], np.prod(values[:, None] ** powers, axis=2) @ weights.T])
 
     for seconds in SMOOTHING_SECONDS:
         parts = []
         for trial in (each for each in trials if each.seconds > 2 * max(SMOOTHING_SECONDS)):
             width = round(seconds * len(trial.time) / trial.seconds) | 1
-            method = (
-                ps.SmoothedFiniteDifference(smoother_kws={"window_length": width})
-                if width > 3
-                else ps.FiniteDifference()
-            )
-            rates = np.asarray(method(trial.states[:, half:], trial.time))
-            parts.append((trial.states[:-1], trial.inputs, rates[:-1]))
+            method = ps.SmoothedFiniteDifference(smoother_kws={"window_length": width}) if width > 3 else None
+            rates = np.asarray((method or ps.FiniteDifference())(trial.states[:, half:], trial.time))
+            inputs = method.smoother(trial.inputs, **method.smoother_kws) if method else trial.inputs
+            parts.append((trial.states[:-1], inputs, rates[:-1]))
         x, u, rates = (np.vstack(each)[:: 1 + sum(map(len, each)) // MOST_ROWS] for each in zip(*parts))
-        for degree, has_friction in product((1, 2, 3), (False, True)):
+        for degree, slope in product((1, 2, 3), SLOPES):
             library = ps.PolynomialLibrary(degree)
-            columns = np.asarray(library.fit_transform(factors(has_friction, x, u)))
+            columns = np.asarray(library.fit_transform(factors(slope, x, u)))
             sizes = np.sqrt(np.mean(columns**2, axis=0)) + 1e-300
             for threshold in THRESHOLDS[1:5]:  # of each acceleration's deviation
                 weights = ps.STLSQ(threshold).fit(columns / sizes, rates / rates.std(axis=0)).coef_
                 used, weights = weights.any(axis=0), weights * rates.std(axis=0)[:, None] / sizes
-                yield partial(derivative, has_friction, library.powers_[used], weights[:, used])
+                yield partial(derivative, slope, library.powers_[used], weights[:, used])
 
 
 if __name__ == "__main__":
