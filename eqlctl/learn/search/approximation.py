@@ -56,10 +56,10 @@ def approximation(
     best = best_of(fits)
     best = next((fit for fit in fits if isinstance(fit.formula.form, Lagrangian) and fit.loss < best.loss + TIE), best)
     # Noise on the logged starts hides terms and biases constants, so a fit that is free of it wins one too.
-    # One that leaves more than noise must predict better.
+    # One that leaves more than noise must predict better by more than a tie.
     for fit in (each for each in denoised if is_short(each.formula)):
         tested = measure(problem, replace(problem, dataset=fit.problem.dataset).attempt(fit.formula))
-        if tested and tested.loss < best.loss + TIE * is_nearly_white(fit):
+        if tested and tested.loss < best.loss + (TIE if is_nearly_white(fit) else -TIE):
             return fit
     is_brief = problem.most_evidence <= EVIDENCE[0] * len(dataset.learned)
     fit = fit_constants(best.problem, sure) if sure and is_short(sure) and is_brief else None
