@@ -14,6 +14,7 @@ from eqlctl.learn.search.geometry import Geometry, Samples
 
 STARTS, FIRST_STEPS, LATER_STEPS, KEPT = 6, 12, 40, 2  # in a round: so many go a few steps, and the best few go on
 ROUNDS, ENOUGH, AGREEING = 10, 3, 0.03  # the most, and how many must end within that much of the best loss
+MIMICRY = 0.2  # in loss, a tenth of the error: what free twists gain from the quotients' own; later fits free them
 SETTLED = 2e-3  # in loss
 LEAST_MISS = 0.002  # of an input's deviation: the error of a difference quotient
 REACH = 0.3  # m, of the lengths that a start draws
@@ -83,7 +84,7 @@ class _Search:
         places = [each.table[:, 1:4] for each in (best, *(self.drawn() for _ in range(STARTS)))]
         tables = (np.column_stack([twists, each, best.table[:, 4]]) for each in places)
         square = self.best_from(replace(best, table=table, is_square=True) for table in tables)
-        return square if square.loss < best.loss + AGREEING else best
+        return square if square.loss < best.loss + MIMICRY else best
 
     def _placed(self, best: Geometry, link: int) -> Geometry:
         """With this link's axis drawn anew."""
