@@ -56,10 +56,11 @@ def approximation(
     best = best_of(fits)
     best = next((fit for fit in fits if isinstance(fit.formula.form, Lagrangian) and fit.loss < best.loss + TIE), best)
     # Noise on the logged starts hides terms and biases constants, so a fit that is free of it wins one too.
-    # One that leaves more than noise must predict better by more than a tie.
+    # One that leaves more than noise must predict better, and by more than a tie if it has more terms.
     for fit in (each for each in denoised if is_short(each.formula)):
         tested = measure(problem, replace(problem, dataset=fit.problem.dataset).attempt(fit.formula))
-        if tested and tested.loss < best.loss + (TIE if is_nearly_white(fit) else -TIE):
+        allowance = TIE if is_nearly_white(fit) else -TIE * (_length(fit) > _length(best))
+        if tested and tested.loss < best.loss + allowance:
             return fit
     is_brief = problem.most_evidence <= EVIDENCE[0] * len(dataset.learned)
     fit = fit_constants(best.problem, sure) if sure and is_short(sure) and is_brief else None
@@ -73,6 +74,11 @@ def prediction_loss(fit: Fit) -> float:
     tested = measure(problem, problem.attempt(fit.formula))
     belief = fit.formula.belief.cost() / problem.evidence if fit.formula.belief else 0.0
     return tested.loss - belief if tested else np.inf
+
+
+def _length(fit: Fit) -> int:
+    """The number of its terms, apart from those inside a factor."""
+    return sum(len(fit.formula.sums[slot]) for slot in fit.formula.outer_slots)
 
 
 def _prediction_problem(dataset: Dataset, budget: Budget) -> ShootingProblem:
