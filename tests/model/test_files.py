@@ -12,8 +12,16 @@ from eqlctl.model.trees import from_trees, symbols_of
 FIXTURES = Path(__file__).parent.parent / "fixtures"
 
 
-def test_model_and_trials_of_format_1_still_agree():
-    model, trials = eqlctl.load(FIXTURES / "model-1.json"), eqlctl.load_trials(FIXTURES / "trials-1.npz")
+@pytest.mark.parametrize(
+    ("model_file", "trials_file"),
+    [
+        ("model-1.json", "trials-1.npz"),
+        ("chain-2.json", "chain-trials-1.npz"),
+        ("rotation-2.json", "rotation-trials-1.npz"),
+    ],
+)
+def test_released_models_and_trials_still_agree(model_file, trials_file):
+    model, trials = eqlctl.load(FIXTURES / model_file), eqlctl.load_trials(FIXTURES / trials_file)
     assert model.score(trials).error < 1e-6 and model.record.verdict == "exact" and trials[0].signals == model.signals
 
 
