@@ -55,12 +55,9 @@ def approximation(
     # A Lagrangian wins a tie, whatever its length, since it also holds in poses that the data skipped.
     best = best_of(fits)
     best = next((fit for fit in fits if isinstance(fit.formula.form, Lagrangian) and fit.loss < best.loss + TIE), best)
-    # Noise on the logged starts hides terms and biases constants, so a fit that is free of it wins one too.
-    # One that leaves more than noise must predict better, and by more than a tie if it has more terms.
     for fit in (each for each in denoised if is_short(each.formula)):
         tested = measure(problem, replace(problem, dataset=fit.problem.dataset).attempt(fit.formula))
-        allowance = TIE if is_nearly_white(fit) else -TIE * (_length(fit) > _length(best))
-        if tested and tested.loss < best.loss + allowance:
+        if tested and _is_preferred(tested, best, is_nearly_white(fit)):
             return fit
     is_brief = problem.most_evidence <= EVIDENCE[0] * len(dataset.learned)
     fit = fit_constants(best.problem, sure) if sure and is_short(sure) and is_brief else None
@@ -74,6 +71,16 @@ def prediction_loss(fit: Fit) -> float:
     tested = measure(problem, problem.attempt(fit.formula))
     belief = fit.formula.belief.cost() / problem.evidence if fit.formula.belief else 0.0
     return tested.loss - belief if tested else np.inf
+
+
+def _is_preferred(denoised: Fit, plain: Fit, is_white: bool) -> bool:
+    """Noise on the logged starts hides terms and biases constants, so a fit that is free of it wins a tie.
+
+    One that leaves more than noise may have spent terms on what it misses, so it must predict better with no more.
+    """
+    if is_white:
+        return denoised.loss < plain.loss + TIE
+    return denoised.loss < plain.loss and _length(denoised) <= _length(plain)
 
 
 def _length(fit: Fit) -> int:
