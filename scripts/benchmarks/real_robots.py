@@ -131,10 +131,8 @@ def quadrotor(noise: float, seed: int) -> dict[str, Any]:
 if __name__ == "__main__":
     parts: dict[str, tuple[Any, Any]] = {
         "arms": (arm, grid(kind=[6, 7], noise=[0.0, 0.01], seed=harness.seeds(10))),
-        "others": (
-            arm,
-            grid(kind=[*robots.MAKERS, "sliding", "dry friction"], noise=[0.0, 0.01], seed=harness.seeds(2)),
-        ),
+        "others": (arm, grid(kind=[*robots.MAKERS, "sliding"], noise=[0.0, 0.01], seed=harness.seeds(5))),
+        "friction": (arm, grid(kind=["dry friction"], noise=[0.0, 0.01], seed=harness.seeds(2))),
         "growth": (arm, grid(kind=[2, 3, 4, 5], noise=[0.0, 0.01], seed=harness.seeds(4))),
         "speed": (speed, grid(kind=[6, 7, *robots.MAKERS], seed=harness.seeds(2))),
         # Crashes on the first ten seeds led to a change, so the next ten are reported.

@@ -17,6 +17,7 @@ from eqlctl import EqlctlError, testing
 from eqlctl.controllers.episode import run_episode
 from eqlctl.envs.arm import Link as Rod
 from eqlctl.learn.expression.spatial import Slopes
+from eqlctl.learn.prepare.dataset import prepare
 from eqlctl.model.chain import Chain, about_centre
 from eqlctl.model.export.mjcf import mjcf
 from eqlctl.model.links import Link, Pose
@@ -208,3 +209,8 @@ def test_an_arm_with_dry_friction_gets_a_chain_and_no_promise():
     assert model.record.verdict == "approximate" and all(force.has(sympy.tanh) for force in model.mechanics.forces)
     episode = run_episode(env, eqlctl.MPC(model, target=env.unwrapped.target), steps=300, seed=1)
     assert episode.holds(env.unwrapped.target, 0.02, seconds=0.5)
+
+
+def test_a_joint_whose_motion_noise_hides_still_gets_its_rate():
+    trials = eqlctl.collect(arm(robots.random_links(6, seed=4, slides=2), sensor_noise=0.01), seed=4)
+    assert prepare(trials).motion.known == tuple((joint, joint + 6) for joint in range(6))

@@ -19,6 +19,7 @@ NOISY_MISMATCH, EXACT_MISMATCH = 0.5, 0.01  # a gain of 1 marks a rate even in n
 UNEXPLAINED = 0.3  # a mismatch of which other variables leave less than this is no noise
 ALIKE = 0.5  # the cosine between a quotient and a state, below which they are not worth relating
 HIDDEN, WIDER = 0.1, 4  # of a position's speed: noise over a window beyond which one that many times wider is tried
+WIDENINGS = 2  # still wider windows are so few that two states may match by chance
 IMPACT = 4.0  # times the miss that most rows stay under
 SURE = 5.0  # standard errors
 FLOW = Stepping(substeps=2)  # where a continuous system starts, until a fit counts the substeps that it needs
@@ -85,12 +86,17 @@ def find_pairs(data: Transitions, width: int, noise: Array) -> list[Pair]:
 
     That follows the quickest state. Where noise then hides the motion of a slow one, it gets wider windows.
     """
-    pairs, wider = _pairs_through(data, width), min(WIDER * width, data.usual_length // WIDER)
-    motion = (windows(data.valid, wider) @ data.quotients).std(axis=0) if wider > width else np.inf
-    is_hidden = noise / (width * data.dt) > HIDDEN * motion
-    for pair in _pairs_through(data, wider) if is_hidden.any() else ():
-        if is_hidden[pair.position] and pair.has_unit_gain and not any({*pair[:2]} & {*each[:2]} for each in pairs):
-            pairs.append(pair)
+    pairs = _pairs_through(data, width)
+    for _ in range(WIDENINGS):
+        wider = min(WIDER * width, data.usual_length // WIDER)
+        motion = (windows(data.valid, wider) @ data.quotients).std(axis=0) if wider > width else np.inf
+        is_hidden = noise / (width * data.dt) > HIDDEN * motion
+        is_hidden[[column for pair in pairs for column in pair[:2]]] = False
+        if not is_hidden.any():
+            break
+        for pair in _pairs_through(data, width := wider):
+            if is_hidden[pair.position] and pair.has_unit_gain and not any({*pair[:2]} & {*each[:2]} for each in pairs):
+                pairs.append(pair)
     return sorted(pairs)
 
 
