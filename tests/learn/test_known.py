@@ -216,3 +216,12 @@ def test_equation_of_a_state_that_never_moves_is_refused():
     trials = logged({"w": SWING, "c": "0"}, kept=("a", "w", "c"))
     with pytest.raises(EqlctlError, match="never moves"):
         eqlctl.identify(trials, known={"w": SWING, "c": "g*u"})
+
+
+def test_a_simulator_of_one_step_a_sample_is_exact_with_its_friction_slope():
+    rate = "(u - 0.08*w - 0.1*tanh(10*w) - 2.4*sin(a))/0.25"
+    rig = eqlctl.Model.from_equations({"a": "w", "w": rate}, inputs={"u": (-2, 2)}, dt=0.02, angles=["a"])
+    trials = eqlctl.collect(eqlctl.ModelEnv(rig, start=lambda rng: [0, 0]))
+    model = eqlctl.identify(trials, known={"w": "(u - friction - mgl*sin(a))/J"}, guess={"J": 0.1}, find=["friction"])
+    assert model.record.verdict == "exact"
+    eqlctl.testing.assert_equations(model, {"w": rate}, rtol=1e-6)

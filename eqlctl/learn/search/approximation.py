@@ -55,9 +55,10 @@ def approximation(
     # A Lagrangian wins a tie, whatever its length, since it also holds in poses that the data skipped.
     best = best_of(fits)
     best = next((fit for fit in fits if isinstance(fit.formula.form, Lagrangian) and fit.loss < best.loss + TIE), best)
-    for fit in (each for each in denoised if is_short(each.formula)):
+    # Noise on the logged starts hides terms and biases constants, so a fit that is free of it wins one too.
+    for fit in (each for each in denoised if is_short(each.formula) and is_nearly_white(each)):
         tested = measure(problem, replace(problem, dataset=fit.problem.dataset).attempt(fit.formula))
-        if tested and _is_preferred(tested, best, is_nearly_white(fit)):
+        if tested and tested.loss < best.loss + TIE:
             return fit
     is_brief = problem.most_evidence <= EVIDENCE[0] * len(dataset.learned)
     fit = fit_constants(best.problem, sure) if sure and is_short(sure) and is_brief else None
@@ -71,21 +72,6 @@ def prediction_loss(fit: Fit) -> float:
     tested = measure(problem, problem.attempt(fit.formula))
     belief = fit.formula.belief.cost() / problem.evidence if fit.formula.belief else 0.0
     return tested.loss - belief if tested else np.inf
-
-
-def _is_preferred(denoised: Fit, plain: Fit, is_white: bool) -> bool:
-    """Noise on the logged starts hides terms and biases constants, so a fit that is free of it wins a tie.
-
-    One that leaves more than noise may have spent terms on what it misses, so it must predict better with no more.
-    """
-    if is_white:
-        return denoised.loss < plain.loss + TIE
-    return denoised.loss < plain.loss and _length(denoised) <= _length(plain)
-
-
-def _length(fit: Fit) -> int:
-    """The number of its terms, apart from those inside a factor."""
-    return sum(len(fit.formula.sums[slot]) for slot in fit.formula.outer_slots)
 
 
 def _prediction_problem(dataset: Dataset, budget: Budget) -> ShootingProblem:

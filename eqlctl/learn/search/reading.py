@@ -18,6 +18,7 @@ from eqlctl.model.stepping import MAX_SUBSTEPS
 SUBSTEPS = (1, 2, 3, 4, 5, 8, 12, 20, 32)
 SAME_PATH = 0.5  # χ²: an integrator that changes the path by less moves no constant by its standard error
 PERFECT = 1e-3  # of the rounding floor: only the simulator's own rule leaves so little
+NEAR_FLOOR = 100.0  # times the rounding floor: less than any sensor's noise, and so an integrator's error
 SAME_RATES = 2e-5  # of their deviation: far inside the promise of `exact`
 DELAY_COST, FRACTION_COST = 2 * TERM_COST, TERM_COST  # of any delay, and of one between two whole steps
 DELAY_STEPS, DELAY_NUDGE = 4, 0.05  # Gauss–Newton steps, and the share of a logged step that gives the slope
@@ -26,7 +27,7 @@ STEPS = 4  # of the solver: a change of reading moves the constants little
 
 
 def best_reading(fit: Fit) -> Fit:
-    fit = _with_best_substeps(_with_best_rule(fit))
+    fit = _with_best_substeps(_with_single_step(_with_best_rule(fit)))
     if fit.is_at_floor or not fit.problem.dataset.has_inputs or not fit.problem.budget.allows():
         return fit
     return min((_with_best_delay(each) for each in (fit, other_hold(fit)) if each), key=_score)
@@ -126,6 +127,15 @@ def _with_best_rule(fit: Fit) -> Fit:
                 break
             best = other
     return flow if flow and flow.score < best.score + TERM_COST and not best.is_at_floor else best
+
+
+def _with_single_step(fit: Fit) -> Fit:
+    """Substeps are counted upward from a flow's, which passes over a simulator that takes one step a sample."""
+    dataset = fit.problem.dataset
+    if fit.is_at_floor or dataset.motion.stepping.rule != "rk4" or (fit.scales > NEAR_FLOOR * fit.problem.floors).any():
+        return fit
+    single = refitted(fit, STEPS, dataset=dataset.stepped(FLOW.replace(substeps=1)))
+    return single if single and single.is_at_floor else fit
 
 
 def _with_best_substeps(fit: Fit) -> Fit:
