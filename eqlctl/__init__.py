@@ -52,7 +52,7 @@ __all__ = [
     "save_trials",
 ]
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 _HOMES = {
     "read_logs": "data.logs",
     "ModelVectorEnv": "envs.model_env",
