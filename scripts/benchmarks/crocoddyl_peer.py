@@ -6,6 +6,7 @@ from time import perf_counter
 from typing import Any
 
 import numpy as np
+from robots import accelerations
 from scipy.spatial.transform import Rotation
 
 from eqlctl.arrays import Array
@@ -33,6 +34,9 @@ class Crocoddyl:
         terms, seconds = list(zip(activations, self._residuals, (1.0, 1.0))), stride * env.dt
         running = _stage(state, terms, 1.0, seconds, env.model.dof_armature)
         last = _stage(state, terms, final * seconds, 0.0, env.model.dof_armature)
+        pose, found = np.repeat([0.4, 0.0], joints), running.differential.createData()
+        running.differential.calc(found, pose, np.zeros(joints))
+        assert np.allclose(found.xout, accelerations(env.model, pose[None], np.zeros((1, joints)))), "a wrong model"
         self._problem = crocoddyl.ShootingProblem(state.zero(), [running] * stages, last)
         self._problem.nthreads = 1
         self._solver, self._steps = crocoddyl.SolverBoxFDDP(self._problem), 0
@@ -77,7 +81,7 @@ class CrocoddylCart:
             (quadratic(2 * np.array([0.01, 1e6])), crocoddyl.ResidualModelControl(state, 2), 1.0),
             (crocoddyl.ActivationModelQuadraticBarrier(crocoddyl.ActivationBounds(-ends, ends)), distance, 1e3),
         ]
-        running, final = (_stage(state, terms, factor, step) for factor, step in ((1.0, 0.04), (0.4, 0.0)))
+        running, final = (_stage(state, terms, factor, step, np.zeros(2)) for factor, step in ((1.0, 0.04), (0.4, 0.0)))
         self._problem = crocoddyl.ShootingProblem(state.zero(), [running] * 40, final)
         self._problem.nthreads = 1
         self._solver = crocoddyl.SolverBoxFDDP(self._problem)
@@ -104,7 +108,7 @@ class CrocoddylCart:
         return min(plans, key=lambda plan: plan[0])[1:]
 
 
-def _stage(state: Any, terms: list[tuple[Any, Any, float]], factor: float, seconds: float, armature: Any = None) -> Any:
+def _stage(state: Any, terms: list[tuple[Any, Any, float]], factor: float, seconds: float, armature: Array) -> Any:
     """Each term is an activation, a residual and a weight."""
     import crocoddyl
 
@@ -112,8 +116,7 @@ def _stage(state: Any, terms: list[tuple[Any, Any, float]], factor: float, secon
     for number, (activation, residual, weight) in enumerate(terms):
         costs.addCost(str(number), crocoddyl.CostModelResidual(state, activation, residual), factor * weight)
     flow = crocoddyl.DifferentialActionModelFreeFwdDynamics(state, crocoddyl.ActuationModelFull(state), costs)
-    if np.any(armature):
-        flow.armature = armature
+    flow.armature = armature  # even of 0: until it is set, Crocoddyl 3.2.1 on Pinocchio 4.1 leaves out gravity
     return crocoddyl.IntegratedActionModelRK(flow, crocoddyl.RKType.four, seconds)
 
 
