@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from eqlctl.arrays import Array
 from eqlctl.data.rotations import Rotations, as_rotations
 from eqlctl.data.signals import Signals, as_names, with_names
-from eqlctl.data.trial import MAX_DELAY_STEPS, Trial, as_trials, matched, may_be_smooth
+from eqlctl.data.trial import MAX_DELAY_STEPS, Trial, as_trials, matched
 from eqlctl.errors import EqlctlError, listing, require_known, require_positive
 from eqlctl.files import PathLike
 from eqlctl.model import display
@@ -24,11 +24,13 @@ from eqlctl.model.chain import Chain
 from eqlctl.model.document import SavedModel, reading
 from eqlctl.model.estimates import Estimates
 from eqlctl.model.evaluation import Evaluator
+from eqlctl.model.filtering import Filter
 from eqlctl.model.form import Form
-from eqlctl.model.hidden import steadiest, with_hidden_states
+from eqlctl.model.hidden import steadiest
 from eqlctl.model.mechanics import Mechanics, Trace, eliminate
 from eqlctl.model.operators import Program, operations
 from eqlctl.model.parsing import as_expression
+from eqlctl.model.prediction import predict
 from eqlctl.model.record import Record
 from eqlctl.model.score import Score, score_predictions
 from eqlctl.model.stepping import Stepping, stable_stepping, unit
@@ -428,8 +430,24 @@ class Model:
         )
         return np.append(logged, found)
 
+    def predict(self, trial: Trial, *, ahead: float) -> dict[str, Array]:
+        """Each logged state → (rows,) its predicted value at each row of the trial.
+
+        A row's comes from the readings up to `ahead` seconds before it, through a Kalman filter, and from the inputs.
+        Rates that were derived from positions are not readings. It is NaN where there are no readings yet, and
+        infinite where the model diverged. An angle goes on from its last reading, and is not wrapped.
+
+        Examples:
+            >>> predicted = pendulum.predict(trials[0], ahead=0.1)["omega"]
+            >>> bool(np.isnan(predicted[:5]).all() and np.allclose(predicted[5:], trials[0].states[5:, 1], atol=1e-4))
+            True
+        """
+        if not isinstance(trial, Trial):
+            raise EqlctlError(f"predict takes one Trial, such as read_logs(...)[0], not a {type(trial).__name__}")
+        return predict(self, matched([trial], self.signals.without_hidden)[0], ahead)
+
     def score(self, trials: Trial | Sequence[Trial], *, horizon: float | None = None) -> Score:
-        """Prediction error `horizon` seconds ahead; by default as far as the model's own held-out score.
+        """The error of `predict`, `horizon` seconds ahead; by default as far as the model's own held-out score.
 
         Examples:
             >>> pendulum.score(trials, horizon=0.2).error < 0.01
@@ -438,18 +456,7 @@ class Model:
         if horizon is None:
             horizon = self.record.held_out.horizon if self.record else 15 * self.dt
         require_positive(horizon=horizon)
-        trials = self.with_all_states(trials)
-        # The mean of a smooth input over a step is that of a held one half a step early.
-        is_smooth = may_be_smooth(trials) & bool(self.record and self.record.smooth_inputs)
-        return score_predictions(
-            trials,
-            self._step,
-            rates=self.rates,
-            horizon=horizon,
-            delay=self.delay,
-            leads=self.dt / 2 * is_smooth,
-            ranges=self.record.ranges if self.record else {},
-        )
+        return score_predictions(self, self._matched(trials), horizon)
 
     def to_casadi(self) -> ca.Function:
         """A `Function` (x, u) → rate, on column vectors.
@@ -544,11 +551,21 @@ class Model:
 
     def with_all_states(self, trials: Trial | Iterable[Trial]) -> list[Trial]:
         """The trials with exactly this model's columns, matched by name. Hidden states are estimated from the past."""
+        runs = self._matched(trials)
+        if runs[0].signals.hidden == self.hidden:
+            return runs
+        observer = Filter(self, runs[0].signals)
+        signals = self.signals.replace(derived=runs[0].signals.derived)
+        found = []
+        for run in runs:
+            hidden = observer.estimates(run, run.acting_inputs(self.delay))[:, len(signals.logged) :]
+            found.append(replace(run, states=np.hstack([run.states, hidden]), signals=signals))
+        return found
+
+    def _matched(self, trials: Trial | Iterable[Trial]) -> list[Trial]:
         trials = as_trials(trials)
-        runs = matched(
-            trials, self.signals if self.hidden and trials[0].signals.hidden else self.signals.without_hidden
-        )
-        return runs if runs[0].signals.hidden == self.hidden else with_hidden_states(self, runs)
+        has_hidden = self.hidden and trials[0].signals.hidden
+        return matched(trials, self.signals if has_hidden else self.signals.without_hidden)
 
 
 def load(path: PathLike) -> Model:

@@ -1,7 +1,7 @@
 """Multi-step prediction error, beside a constant-velocity baseline."""
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Self
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from pydantic import Field, PositiveFloat, model_validator
@@ -9,7 +9,11 @@ from pydantic import Field, PositiveFloat, model_validator
 from eqlctl.arrays import Array, wrap
 from eqlctl.data.trial import Trial
 from eqlctl.errors import EqlctlError
+from eqlctl.model.prediction import Predictor
 from eqlctl.schema import Schema
+
+if TYPE_CHECKING:
+    from eqlctl.model.model import Model
 
 MAX_STARTS, EXAMPLES, EXAMPLE_POINTS = 2000, 8, 16
 
@@ -23,7 +27,7 @@ class Example(Schema):
 
 
 class Score(Schema):
-    """How well a model predicts `horizon` seconds ahead from logged states.
+    """How well a model predicts `horizon` seconds ahead, from the readings so far.
 
     Attributes:
         errors: median absolute error of each state, in its units. A diverged prediction is infinitely wrong.
@@ -70,29 +74,18 @@ class Score(Schema):
         return "\n".join(lines)
 
 
-def score_predictions(
-    trials: Sequence[Trial],
-    step: Callable[[Array, Array, Array], Array],
-    *,
-    rates: Mapping[int, tuple[int, float]],
-    horizon: float,
-    delay: float,
-    leads: Array | float = 0.0,
-    ranges: Mapping[str, tuple[float, float]],
-) -> Score:
-    """Score `step(states, inputs, seconds)`. `rates` maps a position's column to its rate's column and gain."""
-    signals = trials[0].signals
-    time = np.concatenate([trial.time for trial in trials])
-    states = np.concatenate([trial.unwrapped_states() for trial in trials])
-    inputs = np.concatenate([np.pad(trial.acting_inputs(delay, leads), ((0, 1), (0, 0)), "edge") for trial in trials])
+def score_predictions(model: "Model", trials: Sequence[Trial], horizon: float) -> Score:
+    """See `Model.score`. The trials have the model's columns, with or without its hidden ones."""
+    signals = trials[0].signals.without_hidden
+    predictor = Predictor(model, trials)
+    time = predictor.time
+    states = predictor.logged
     first, last = _spans(trials, horizon, states)
 
-    predicted, shown = states[first], np.unique(np.linspace(0, len(first) - 1, EXAMPLES).astype(int))
-    paths = [predicted[shown]]
-    for offset in range(int((last - first).max())):
-        going = first + offset < last
-        rows = first[going] + offset
-        predicted[going] = step(predicted[going], inputs[rows], (time[rows + 1] - time[rows])[:, None])
+    shown = np.unique(np.linspace(0, len(first) - 1, EXAMPLES).astype(int))
+    paths = []
+    for reached in predictor.steps(first, last):
+        predicted = reached[:, : len(signals.states)]
         paths.append(predicted[shown])
     examples = []
     for path, start, stop in zip(np.stack(paths, axis=1), first[shown], last[shown]):
@@ -103,9 +96,14 @@ def score_predictions(
                 time=(time[rows] - time[start]).tolist(), measured=states[rows].tolist(), predicted=path[steps].tolist()
             )
         )
-    coasting = states[first]
-    for position, (rate, gain) in rates.items():
-        coasting[:, position] += gain * states[first, rate] * (time[last] - time[first])
+    # A derived rate has seen later positions, so the baseline takes the filter's too.
+    starts = predictor.estimates[first]
+    is_measured = np.isin(model.states, [name for name in signals.states if name not in signals.derived])
+    starts[:, is_measured] = states[first][:, is_measured[: len(signals.states)]]
+    coasting = starts.copy()
+    for position, (rate, gain) in model.rates.items():
+        coasting[:, position] += gain * starts[:, rate] * (time[last] - time[first])
+    coasting = coasting[:, : len(signals.states)]
     finite = np.isfinite(predicted).all(axis=1)
 
     def median_errors(guess: Array) -> dict[str, float]:
@@ -117,7 +115,8 @@ def score_predictions(
     # Where coasting is exact, an error still has to be measured against something.
     floors = (1e-3 * states.std(axis=0) + 1e-6 * np.abs(states).max(axis=0) + 1e-12).tolist()
     outside = {}
-    for name, column in zip(signals.variables, np.hstack([states, inputs]).T):
+    ranges = model.record.ranges if model.record else {}
+    for name, column in zip(signals.variables, np.hstack([states, predictor.inputs]).T):
         if name in ranges and (share := _share_outside(column, *ranges[name], name in signals.angles)) >= 0.01:
             outside[name] = share
     return Score(

@@ -66,7 +66,7 @@ def front(candidates: Sequence[Candidate]) -> Figure:
 
 
 def predictions(score: Score) -> Figure:
-    """A few predictions side by side, each from a logged state."""
+    """A few predictions side by side, each from the readings before it."""
     figure, axes = _panels(len(score.errors), 1, 1.15, share_x=True)
     for place, example in enumerate(score.examples):
         time = place + 0.85 * np.array(example.time) / example.time[-1]
