@@ -8,14 +8,12 @@ from typing import Any
 
 import casadi as ca
 import compiled
-import harness
 import numpy as np
 from crocoddyl_peer import Crocoddyl
 
 import eqlctl
 from eqlctl.arrays import Array
 from eqlctl.envs.chains import Chain
-from eqlctl.experiments.grid import grid
 
 MASS, LENGTH = 1.0, 0.5
 SECONDS_A_TARGET = 2.5
@@ -105,11 +103,3 @@ def reach(seed: int) -> dict[str, Any]:
     return {"within 1 mm": int(np.sum(np.less(misses, 1e-3))), "worst mm": 1e3 * max(misses)} | {
         "share ok": statuses.count("ok") / len(statuses)
     }
-
-
-if __name__ == "__main__":
-    parts: dict[str, tuple[Any, Any]] = {
-        "speed": (speed, grid(joints=[2, 3], seed=harness.seeds(5))),
-        "reach": (reach, grid(seed=harness.seeds(10))),
-    }
-    harness.main(__doc__, parts, alone=["speed"])

@@ -19,7 +19,6 @@ from policies import learned
 import eqlctl
 from eqlctl.arrays import Array
 from eqlctl.controllers.episode import Step, run_episode
-from eqlctl.experiments.grid import grid
 
 # name → (arguments of the env in control, of the MPC, and of the env in learning)
 CASES: dict[str, tuple[dict, dict, dict]] = {
@@ -82,31 +81,27 @@ class DoMpc:
         return action.ravel().clip(-10, 10).astype(np.float32)
 
 
-def speed(seed: int) -> dict[str, Any]:
-    env, model = gym.make(measures.STANDARD), learned(seed)
-    result: dict[str, Any] = {}
+def speed(seed: int, with_do_mpc: bool = False) -> dict[str, Any]:
+    """Each call after the first over a swing-up. Crocoddyl makes one iteration, as we do; do-mpc converges."""
+    env = gym.make(measures.STANDARD)
+    model = learned(seed)
     with tempfile.TemporaryDirectory() as folder:
         eqlctl.export_c(measures.default_policy(model, env), folder)
         in_c = compiled.CompiledPolicy(model, compiled.build(Path(folder), "-O2"))
     policies = {
-        "do-mpc": DoMpc(model),
         "Crocoddyl": CrocoddylCart(env.unwrapped, model, 1),
-        "Crocoddyl, 3 iterations": CrocoddylCart(env.unwrapped, model, 3),
-        "defaults": measures.default_policy(model, env),
-        "same cost": measures.default_policy(model, env, cost=stage_cost, horizon=1.6),
-        "IPOPT": measures.default_policy(model, env, solver="ipopt"),
+        "ours": measures.default_policy(model, env),
         "C": in_c,
     }
+    if with_do_mpc:
+        policies |= {"do-mpc": DoMpc(model), "IPOPT": measures.default_policy(model, env, solver="ipopt")}
+    result: dict[str, Any] = {}
     for name, policy in policies.items():
         episode = measures.swing_up(env, policy, seed)
         values = dict(zip(model.signals.variables, np.hstack([episode.states[:-1], episode.inputs]).T))
-        median, slow = 1e3 * np.quantile(episode.step_times[1:], [0.5, 0.99])
-        result |= {f"{name} up": measures.is_upright(episode, env), f"{name} ms": median, f"{name} p99 ms": slow}
+        result[f"{name} up"] = measures.is_upright(episode, env)
+        result[f"{name} ms"] = 1e3 * np.median(episode.step_times[1:])
         result[f"{name} cost"] = model.dt * stage_cost(values, np.cos).sum()
-    for name in ("defaults", "same cost", "C"):
-        result |= {
-            f"{name} {kind} ratio": result[f"do-mpc {kind}"] / result[f"{name} {kind}"] for kind in ("ms", "p99 ms")
-        }
     return result
 
 
@@ -127,8 +122,7 @@ def hard_case(case: str, seed: int) -> dict[str, Any]:
     episode = measures.swing_up(
         Pushed(env) if case == "push" else env, policy, seed + 1, {"push": 14, "motor of 3 N": 20}.get(case)
     )
-    result = {"success": measures.is_upright(episode, env), "slowest later step ms": 1e3 * episode.step_times[1:].max()}
-    return result | ({"fell": bool(np.cos(episode.states[200:, 1]).min() < 0)} if case == "push" else {})
+    return {"success": measures.is_upright(episode, env), "slowest later step ms": 1e3 * episode.step_times[1:].max()}
 
 
 def random_start(seed: int) -> dict[str, Any]:
@@ -188,15 +182,4 @@ def long_run(steps: int) -> dict[str, Any]:
         if step % 2500 == 2499:
             policy.target = {"x": rng.uniform(-1, 1), "theta": 0}
             resident.append(int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE") / 1e6)
-    return {"actions out of bounds": outside, "growth MB": resident[-1] - resident[1]}
-
-
-if __name__ == "__main__":
-    parts: dict[str, tuple[Any, Any]] = {
-        "speed": (speed, grid(seed=harness.seeds(3))),
-        "cases": (hard_case, grid(case=CASES, seed=harness.seeds(20))),
-        "starts": (random_start, grid(seed=harness.seeds(100))),
-        "dm_control": (dm_control, grid(seed=harness.seeds(10))),
-        "long": (long_run, grid(steps=[100_000])),
-    }
-    harness.main(__doc__, parts, alone=["speed"])
+    return {"within bounds": not outside, "growth MB": resident[-1] - resident[1]}

@@ -4,13 +4,11 @@ from collections import deque
 from typing import Any
 
 import gymnasium as gym
-import harness
 import measures
 import numpy as np
 from policies import policy
 
 from eqlctl.arrays import Array, wrap
-from eqlctl.experiments.grid import grid
 
 FAULTS = ("motor off", "motor reversed", "delay of 60 ms", "theta frozen", "x frozen", "all frozen")
 PHASES = {"swinging": 0, "balancing": 250}  # the step at which a fault begins
@@ -68,12 +66,3 @@ def false_alarms(kind: str, noise: float, off: float, event: str, seed: int) -> 
         f"{status} %": 100 * np.mean(np.array(episode.statuses) == status) for status in ("mismatch", "bad_observation")
     }
     return {"upright": measures.is_upright(episode, env), **shares}
-
-
-if __name__ == "__main__":
-    kinds, seeds = ["Python", "C", "encoders"], harness.seeds(10)
-    healthy = grid(kind=kinds, noise=[0.0, 0.03], off=[0.0, 0.1], event=["none"], seed=seeds)
-    healthy += grid(kind=kinds, noise=[0.0, 0.01], off=[0.0], event=["wild reading", "push"], seed=seeds)
-    faults = grid(kind=kinds, phase=PHASES, noise=[0.01], fault=FAULTS, seed=seeds)
-    faults += grid(kind=kinds[:1], phase=PHASES, noise=[0.0], fault=FAULTS, seed=seeds)
-    harness.main(__doc__, {"healthy": (false_alarms, healthy), "faults": (detection, faults)})

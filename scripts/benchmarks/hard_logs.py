@@ -5,13 +5,11 @@ from dataclasses import replace
 from time import perf_counter
 from typing import Any
 
-import harness
 import numpy as np
 import plants
 
 import eqlctl
 from eqlctl.arrays import Array
-from eqlctl.experiments.grid import grid
 from eqlctl.testing import differences
 
 Log = tuple[eqlctl.Model, eqlctl.Trial]
@@ -179,11 +177,3 @@ def two_rates(plant: str, noise: float, seed: int) -> dict[str, Any]:
     slow = eqlctl.Trial(fast.time[::20], fast.states[::20], fast.inputs[::20], fast.signals)
     models = [eqlctl.identify(trial, seed=seed) for trial in (fast, slow)]
     return {"same terms": not differences(*models, rtol=np.inf), "model": "\n".join(map(str, models))}
-
-
-if __name__ == "__main__":
-    parts: dict[str, tuple[Any, Any]] = {
-        "kinds": (learn, grid(kind=KINDS, seed=harness.seeds(10))),
-        "rates": (two_rates, grid(plant=plants.PLAIN, noise=[0.0, 0.01], seed=harness.seeds(2))),
-    }
-    harness.main(__doc__, parts)

@@ -5,13 +5,11 @@ from pathlib import Path
 from time import perf_counter
 from typing import Any
 
-import harness
 import numpy as np
 import pandas as pd
 from plants import Plant, noisy, random_levels, simulate
 
 import eqlctl
-from eqlctl.experiments.grid import grid
 
 U, FLOW = {"u": (-2.0, 2.0)}, {"u": (0.1, 2.0)}
 
@@ -75,11 +73,3 @@ def tanks(data: str, hidden: int, seed: int) -> dict[str, Any]:
     model = identify(trials, hidden=hidden, seed=seed)
     run = model.simulate([table["yVal"][0]], table["uVal"][:-1])[:, 0]
     return {"s": perf_counter() - began, "RMS": np.sqrt(np.mean((run - table["yVal"]) ** 2)), "model": str(model)}
-
-
-if __name__ == "__main__":
-    parts: dict[str, tuple[Any, Any]] = {
-        "plants": (lambda _, **cell: learn(**cell), grid(plant=PLANTS, noise=[0.0, 0.01], seed=harness.seeds(2))),
-        "tanks": (tanks, grid(hidden=[0, 1], seed=harness.seeds(3))),
-    }
-    harness.main(__doc__, parts, needs_data=True)

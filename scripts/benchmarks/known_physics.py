@@ -3,14 +3,12 @@
 from time import perf_counter
 from typing import Any
 
-import harness
 import numpy as np
 import rigs
 from plants import Plant
 
 import eqlctl
 from eqlctl.arrays import wrap
-from eqlctl.experiments.grid import grid
 
 _PUSH, _DETERMINANT = "(force - friction + m*l*w**2*sin(a))", "(4*(M + m)/3 - m*cos(a)**2)"
 CART = {
@@ -124,14 +122,3 @@ def adapting(machine: str, noise: float, seed: int) -> dict[str, Any]:
         "unchanged: error": idle["error"] / plain["error"],
         "unchanged: step": idle["step"] / plain["step"],
     }
-
-
-if __name__ == "__main__":
-    parts: dict[str, tuple[Any, Any]] = {
-        "constants": (
-            constants,
-            grid(method=["eql"], seed=harness.seeds(100)) + grid(method=["lstm"], seed=harness.seeds(10)),
-        ),
-        "adapting": (adapting, grid(machine=MACHINES, noise=[0.0, 0.01], seed=harness.seeds(5))),
-    }
-    harness.main(__doc__, parts)

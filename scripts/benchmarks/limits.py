@@ -5,14 +5,12 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import casadi as ca
-import harness
 import numpy as np
 from plants import Plant, slide, swing
 from rigs import Rig, RigEnv
 
 import eqlctl
 from eqlctl.arrays import Array, wrap
-from eqlctl.experiments.grid import grid
 
 _CAR = {"x": "v*cos(h)", "y": "v*sin(h)", "h": "{2}*v*steer", "v": "{1}*drive - {0.2}*v"}
 CAR = Rig(Plant(_CAR, {"steer": (-0.6, 0.6), "drive": (-3, 3)}, (0,) * 4, (), ("h",)), {}, (1, 1, 1, 2), 0.05)
@@ -108,11 +106,3 @@ def obstacles(path: str, noise: float, seed: int) -> dict[str, Any]:
         "farthest off m": misses[100:].max(),
         **_summary(calls),
     }
-
-
-if __name__ == "__main__":
-    parts: dict[str, tuple[Any, Any]] = {
-        "states": (states, grid(noise=[0.0, 0.01], job=JOBS, seed=harness.seeds(10))),
-        "obstacles": (obstacles, grid(noise=[0.0, 0.01], path=["line", "wave", "circle"], seed=harness.seeds(30)[20:])),
-    }
-    harness.main(__doc__, parts)

@@ -7,13 +7,10 @@ from time import perf_counter
 from typing import Any
 
 import gymnasium as gym
-import harness
 import measures
 import numpy as np
-from swingup import learn_and_swing
 
 import eqlctl
-from eqlctl.experiments.grid import grid
 from eqlctl.learn.expression import Columns, Monomial, Term, times
 from eqlctl.learn.propose.lstm.decoding import ranked_curves
 from eqlctl.learn.propose.lstm.grammar import GRID, evaluate, random_tree, skeleton_of
@@ -105,15 +102,3 @@ def worth(seed: int) -> dict[str, Any]:
             miss = Columns(best.formula, whole.points[:, 500:]).predictions - expected
         result[name] = bool(np.sqrt(np.mean(miss**2)) < 0.02 * expected.std())
     return result
-
-
-if __name__ == "__main__":
-    one, twenty = harness.seeds(1), harness.seeds(20)
-    parts: dict[str, tuple[Any, Any]] = {
-        "match": (exact_match, grid(depth=[2, 3, 4], seed=one)),
-        "extrapolation": (extrapolation, grid(noise=[0.0, 0.01], seed=one)),
-        "plant": (learn_and_swing, grid(method=["lstm"], plant=["standard", "varied"], seed=twenty)),
-        "distracted": (distracted, grid(method=["lstm", "eql"], seed=twenty)),
-        "worth": (worth, grid(seed=harness.seeds(200))),
-    }
-    harness.main(__doc__, parts)

@@ -7,12 +7,10 @@ import random
 from collections.abc import Iterator
 from typing import Any
 
-import harness
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from eqlctl.experiments.grid import grid
 from eqlctl.learn.propose.lstm.constants import fit_curve
 from eqlctl.learn.propose.lstm.grammar import ARITY, GRID, TOKENS, Skeleton, Tree, evaluate, random_tree, skeleton_of
 
@@ -167,7 +165,3 @@ def run(depth: int, seed: int) -> dict[str, Any]:
             )
             result[f"{name} {loss} fits %"] = 100 * np.mean(fits)
     return result
-
-
-if __name__ == "__main__":
-    harness.main(__doc__, {"report": (run, grid(depth=[2, 3, 4], seed=harness.seeds(5)))})

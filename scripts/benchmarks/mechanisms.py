@@ -5,7 +5,6 @@ from time import perf_counter
 from typing import Any
 
 import gymnasium as gym
-import harness
 import measures
 import numpy as np
 from scipy.linalg import solve_discrete_are, solve_discrete_lyapunov
@@ -13,7 +12,6 @@ from scipy.linalg import solve_discrete_are, solve_discrete_lyapunov
 import eqlctl
 from eqlctl.envs.chains import Chain
 from eqlctl.envs.plant import HINGE_NOISE
-from eqlctl.experiments.grid import grid
 
 PLANTS = ["CartDoublePendulum", "Furuta", "Acrobot"]
 
@@ -71,12 +69,3 @@ def least_sway(noise: float) -> dict[str, Any]:
             row @ (solve_discrete_lyapunov(motion - drive @ gain, corrections) + doubt - corrections) @ row
         )
     return found
-
-
-if __name__ == "__main__":
-    parts: dict[str, tuple[Any, Any]] = {
-        "plants": (swing, grid(noise=[0.0, 0.01], plant=PLANTS, seed=harness.seeds(10))),
-        "sway": (least_sway, grid(noise=[0.01])),
-        "arms": (arms, grid(joints=[3], seed=harness.seeds(10)) + grid(joints=[1, 2, 4], seed=harness.seeds(2))),
-    }
-    harness.main(__doc__, parts)

@@ -5,14 +5,12 @@ from pathlib import Path
 from time import perf_counter
 from typing import Any
 
-import harness
 import numpy as np
 import peers
 from scipy.integrate import solve_ivp
 
 import eqlctl
 from eqlctl.arrays import Array
-from eqlctl.experiments.grid import Row, grid
 from eqlctl.model.printing import show
 
 TIME = np.linspace(0, 10, 512)
@@ -64,30 +62,3 @@ def fit(data: str, learner: str, noise: float, place: int) -> dict[str, Any]:
         left = np.sum((path_of(learned, path[0], 1e-8) - path) ** 2) / np.sum((path - path.mean(axis=0)) ** 2)
         result[name] = bool(left < 0.1)
     return result
-
-
-def tabulate(title: str, rows: list[Row]) -> None:
-    print(f"\n## {title}")
-    for learner in dict.fromkeys(row["cell"]["learner"] for row in rows):
-        own = [row for row in rows if row["cell"]["learner"] == learner]
-        counts = {key: sum(row.get(key, False) for row in own) for key in ("right", "first", "second")}
-        wrong = [row for row in own if not row.get("right")]
-        promised = [row["id"] for row in wrong if row.get("verdict") in ("exact", "noise")]
-        seconds = np.quantile([row.get("s", np.inf) for row in own], [0.5, 1]).round(1)
-        print(f"{learner}: {counts} of {len(own)}; seconds {seconds}; exact or noise but not right: {promised}")
-        print("  not right:", [row.get("id", row.get("failure")) for row in wrong])
-
-
-if __name__ == "__main__":
-    # Every third system was kept out of tuning.
-    places = {"tuning": [each for each in range(42) if each % 3 != 2], "check": range(2, 42, 3)}
-    parts: dict[str, tuple[Any, Any]] = {
-        f"{name}{suffix}": (fit, grid(learner=learners, noise=[noise], place=chosen))
-        for suffix, noise, learners in (
-            ("", 0.0, ["eql"]),
-            ("-noisy", 0.05, ["eql", "PySINDy"]),
-            ("-peers", 0.0, ["no network", "PySINDy"]),
-        )
-        for name, chosen in places.items()
-    }
-    harness.main(__doc__, parts, needs_data=True, show=tabulate)

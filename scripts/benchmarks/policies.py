@@ -1,7 +1,6 @@
-"""The cart-pendulum's models and controllers, built once in each worker: a script's own cache cannot be sent there."""
+"""The cart-pendulum's models and controllers, which several cases share."""
 
 import tempfile
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -13,12 +12,12 @@ import measures
 import eqlctl
 
 
-@cache
+@harness.shared
 def learned(seed: int, **arguments: Any) -> eqlctl.Model:
     return eqlctl.identify(eqlctl.collect(gym.make(measures.STANDARD, **arguments), seed=seed), seed=seed)
 
 
-@cache
+@harness.shared
 def policy(kind: str, noise: float) -> Any:
     """On a model that was learned with the same noise. "encoders" is Python with the positions alone."""
     env = gym.make(measures.STANDARD, sensor_noise=noise)

@@ -8,11 +8,9 @@ from pathlib import Path
 from time import perf_counter
 from typing import Any
 
-import harness
 import numpy as np
 
 import eqlctl
-from eqlctl.experiments.grid import grid
 
 BUILD = """
 import sys, eqlctl
@@ -76,12 +74,3 @@ def long_log(rows: int) -> dict[str, Any]:
             "s": seconds,
             "MB": megabytes,
         }
-
-
-if __name__ == "__main__":
-    parts: dict[str, tuple[Any, Any]] = {
-        "commands": (commands, grid(seed=harness.seeds(3))),
-        "sweep": (sweep, grid(seeds=[8])),
-        "log": (long_log, grid(rows=[100_000, 1_000_000])),
-    }
-    harness.main(__doc__, parts, alone=list(parts))

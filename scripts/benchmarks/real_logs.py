@@ -7,7 +7,6 @@ from pathlib import Path
 from time import perf_counter
 from typing import Any, NamedTuple
 
-import harness
 import numpy as np
 import pandas as pd
 import robots
@@ -18,11 +17,12 @@ from eqlctl.arrays import Array, wrap
 from eqlctl.controllers.estimator import Estimator
 from eqlctl.controllers.scales import scales_of
 from eqlctl.data.signals import Sensors
-from eqlctl.experiments.grid import grid
 from eqlctl.model.mechanics import Mechanics
 from eqlctl.model.stepping import rk4
 
 HORIZON = 0.3
+LEAST_RATE = 0.01  # rad/s: a slower joint may be held by its static friction
+MAKERS_GRAVITY = 64.22  # 1/s², the constant on sin(angle) that the free pendulum's makers give
 
 
 class Rig(NamedTuple):
@@ -109,6 +109,12 @@ def prediction_errors(model: eqlctl.Model, paths: Any) -> dict[str, float]:
     return dict(zip(model.states, np.median(np.abs(misses), axis=0)))
 
 
+def with_mean(errors: dict[str, float]) -> dict[str, float]:
+    """The positions' geometric mean, and the first and the last one's own."""
+    values = list(errors.values())
+    return {"error": float(np.exp(np.log(values).mean())), "first": values[0], "last": values[-1]}
+
+
 def predict(data: str, rig: str, method: str, seed: int) -> dict[str, Any]:
     folder, began = Path(data) / rig, perf_counter()
     model = fitted(folder.glob(RIGS[rig].train), RIGS[rig], method, seed)
@@ -124,7 +130,7 @@ def predict(data: str, rig: str, method: str, seed: int) -> dict[str, Any]:
             for rate in model.equations.values()
         ]
     found = {"most terms": max(sizes), "delay ms": 1000 * model.delay, "s": seconds, "model": str(model)}
-    return prediction_errors(model, folder.glob(RIGS[rig].test)) | found
+    return with_mean(prediction_errors(model, folder.glob(RIGS[rig].test))) | found
 
 
 def textbook(data: str, rig: str, friction: str, seed: int) -> dict[str, Any]:
@@ -136,11 +142,11 @@ def textbook(data: str, rig: str, friction: str, seed: int) -> dict[str, Any]:
     trials, began = read(folder.glob(RIGS[rig].train), RIGS[rig]), perf_counter()
     model = identify(trials, known=known, find=find, seed=seed)
     found = {"s": perf_counter() - began, "model": str(model)}
-    return prediction_errors(model, folder.glob(RIGS[rig].test)) | found
+    return with_mean(prediction_errors(model, folder.glob(RIGS[rig].test))) | found
 
 
 def ur10e(data: str, seed: int) -> dict[str, Any]:
-    """The error of the current that the model needs on the other run, in % for each joint."""
+    """The error of the current that the model needs on the other run, in %."""
     joints = range(1, 7)
     states, inputs = ([f"{kind}{k}" for kind in kinds for k in joints] for kinds in ("qw", "i"))
     rig = Rig("excitation.csv", "point_to_point.csv", states, inputs, states[:6])
@@ -148,12 +154,8 @@ def ur10e(data: str, seed: int) -> dict[str, Any]:
     identify, began = eqlctl.identify, perf_counter()
     model = identify(train, seed=seed)
     found: dict[str, Any] = {"s": perf_counter() - began, "model": str(model)}
-    for least in (0.01, 0.02):
-        errors = 100 * robots.current_errors(model, test, least)
-        found |= {f"mean above {least} rad/s": errors.mean()} | dict(
-            zip((f"{least}: joint {k}" for k in joints), errors)
-        )
-    return found
+    errors = 100 * robots.current_errors(model, test, LEAST_RATE)
+    return found | {"error %": errors.mean(), "worst joint %": errors.max()}
 
 
 def alarms(data: str, rig: str, seed: int) -> dict[str, Any]:
@@ -193,16 +195,5 @@ def free_swing(data: str, log: str, every: int, seed: int) -> dict[str, Any]:
     ]
     identify, began = eqlctl.identify, perf_counter()
     model = identify(trials, seed=seed)
-    return {"s": perf_counter() - began, "model": str(model)}
-
-
-if __name__ == "__main__":
-    parts: dict[str, tuple[Any, Any]] = {
-        "predict": (predict, grid(rig=RIGS, method=["eql", "lstm"], seed=harness.seeds(1))),
-        "known": (textbook, grid(rig=TEXTBOOK, friction=["given", "found"], seed=harness.seeds(1))),
-        "free": (free_swing, grid(log=FREE_PENDULUM[:2], every=[1, 20], seed=harness.seeds(1))),
-        "ur10e": (ur10e, grid(seed=harness.seeds(5))),
-        "alarms": (alarms, grid(rig=RIGS, seed=harness.seeds(1))),
-        "gain": (torque_gain, grid(log=["ddp", "direct_collocation", "sac"], seed=harness.seeds(1))),
-    }
-    harness.main(__doc__, parts, needs_data=True)
+    gravity = np.diff(model.derivative([[-np.pi / 2, 0], [np.pi / 2, 0]])[:, 1]).item() / 2
+    return {"s": perf_counter() - began, "error %": 100 * abs(gravity / MAKERS_GRAVITY - 1), "model": str(model)}

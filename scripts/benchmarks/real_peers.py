@@ -8,20 +8,19 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-import harness
 import numpy as np
 from peers import THRESHOLDS
-from real_logs import RIGS, TEXTBOOK, misses_of, read, windows_of
+from real_logs import RIGS, TEXTBOOK, misses_of, read, windows_of, with_mean
 from scipy.optimize import least_squares
 
 import eqlctl
 from eqlctl.arrays import Array
-from eqlctl.experiments.grid import grid
 from eqlctl.model.evaluation import Evaluator
 
 Derivative = Callable[[Array, Array], Array]
 SMOOTHING_SECONDS = (0.03, 0.1, 0.3)
 SLOPES = (0.0, 5.0, 20.0)  # of dry friction, per deviation of a rate; with 0 there is none
+USUAL_SLOPE = 20.0  # of the textbook's dry friction, in seconds per unit of position
 MOST_ROWS, MOST_EVALUATIONS = 10_000, 40
 
 _M11, _M12 = "(A + 2*C*cos(pos2))", "(B + C*cos(pos2))"
@@ -65,10 +64,10 @@ def textbook(data: str, rig: str) -> dict[str, Any]:
             x_scale="jac",
             max_nfev=MOST_EVALUATIONS,
         )
-        for start in (first, np.where(np.array(list(model.parameters)) == "s", SLOPES[-1], first))
+        for start in (first, np.where(np.array(list(model.parameters)) == "s", USUAL_SLOPE, first))
     )
     errors = (np.median(np.abs(misses(values, test)), axis=0) for values in (first, *(fit.x for fit in fits)))
-    return dict(zip(model.states, min(errors, key=math.prod)))
+    return with_mean(dict(zip(model.states, min(errors, key=math.prod))))
 
 
 def sindy(data: str, rig: str) -> dict[str, Any]:
@@ -80,7 +79,7 @@ def sindy(data: str, rig: str) -> dict[str, Any]:
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         errors = [np.median(np.abs(misses_of(each, test, signals.is_angle)), axis=0) for each in _sindy_models(trials)]
-    return dict(zip(signals.states, min(errors, key=math.prod))) | {"settings": len(errors)}
+    return with_mean(dict(zip(signals.states, min(errors, key=math.prod)))) | {"settings": len(errors)}
 
 
 def _sindy_models(trials: list[eqlctl.Trial]) -> Iterator[Derivative]:
@@ -115,8 +114,3 @@ def _sindy_models(trials: list[eqlctl.Trial]) -> Iterator[Derivative]:
                 weights = ps.STLSQ(threshold).fit(columns / sizes, rates / rates.std(axis=0)).coef_
                 used, weights = weights.any(axis=0), weights * rates.std(axis=0)[:, None] / sizes
                 yield partial(derivative, slope, library.powers_[used], weights[:, used])
-
-
-if __name__ == "__main__":
-    parts: dict[str, tuple[Any, Any]] = {"textbook": (textbook, grid(rig=RIGS)), "sindy": (sindy, grid(rig=RIGS))}
-    harness.main(__doc__, parts, needs_data=True)

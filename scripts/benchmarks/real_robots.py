@@ -3,21 +3,17 @@
 import math
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from time import perf_counter
 from typing import Any
 
-import harness
 import numpy as np
 import robots
 from crocoddyl_peer import Crocoddyl
-from joblib.externals.loky import ProcessPoolExecutor
 
 import eqlctl
 from eqlctl.controllers.episode import run_episode
 from eqlctl.envs.arm import Arm
 from eqlctl.envs.quadrotor import Quadrotor
-from eqlctl.experiments.grid import grid
 from eqlctl.testing import differences
 
 REACHED = 0.01  # rad or m
@@ -26,29 +22,17 @@ DRY_FRICTION = 0.05  # of each motor's largest torque
 
 
 def learned(env: Any, seed: int) -> tuple[eqlctl.Model, dict[str, Any]]:
-    """`collect` raises if a limit is broken. Learning has a process of its own, to measure its memory."""
+    """`collect` raises if a limit is broken."""
     trials = eqlctl.collect(env, seed=seed)
     reach = max(
         np.abs(trial.states[:, trial.signals.states.index(name)]).max() / high
         for trial in trials
         for name, (_, high) in env.limits.items()
     )
-    with ProcessPoolExecutor(1) as pool:
-        model, found = pool.submit(_timed, trials, seed).result()
-    return model, {"share of the limits": reach} | found
-
-
-def _timed(trials: list[eqlctl.Trial], seed: int) -> tuple[eqlctl.Model, dict[str, Any]]:
-    identify, began = eqlctl.identify, perf_counter()
-    model = identify(trials, seed=seed)
+    began = perf_counter()
+    model = eqlctl.identify(trials, seed=seed)
     assert model.record
-    found = {"s": perf_counter() - began, "MB": _peak_megabytes()}
-    return model, found | {verdict: model.record.verdict == verdict for verdict in ("exact", "noise")}
-
-
-def _peak_megabytes() -> float:
-    """Of this process alone: `getrusage` would start from its parent's."""
-    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) / 1024
+    return model, {"share of the limits": reach, "s": perf_counter() - began, "verdict": model.record.verdict}
 
 
 def arm_of(kind: Any, seed: int, noise: float = 0.0) -> Arm:
@@ -61,6 +45,12 @@ def arm_of(kind: Any, seed: int, noise: float = 0.0) -> Arm:
         DRY_FRICTION * link.max_input * link.gain * (kind == "dry friction") for link in links
     ]
     return arm
+
+
+def far_error(kind: Any, noise: float, seed: int) -> dict[str, Any]:
+    env = arm_of(kind, seed, noise)
+    model, found = learned(env, seed)
+    return found | {"error %": 100 * robots.far_error(model, env)}
 
 
 def arm(kind: Any, noise: float, seed: int) -> dict[str, Any]:
@@ -122,20 +112,7 @@ def quadrotor(noise: float, seed: int) -> dict[str, Any]:
         "true terms": not differences(model, env.true_equations()),
         "waypoint mm": 1e3 * np.linalg.norm(there.misses(waypoint)[-100:], axis=1).max(),
         "eight RMS mm": 1e3 * np.sqrt(np.mean(gaps[around.time > 3] ** 2)),
-        "crashed": there.touched_stop or around.touched_stop,
+        "no crash": not (there.touched_stop or around.touched_stop),
         "step ms": np.median(steps),
         "slowest step ms": steps.max(),
     }
-
-
-if __name__ == "__main__":
-    parts: dict[str, tuple[Any, Any]] = {
-        "arms": (arm, grid(kind=[6, 7], noise=[0.0, 0.01], seed=harness.seeds(10))),
-        "others": (arm, grid(kind=[*robots.MAKERS, "sliding"], noise=[0.0, 0.01], seed=harness.seeds(5))),
-        "friction": (arm, grid(kind=["dry friction"], noise=[0.0, 0.01], seed=harness.seeds(2))),
-        "growth": (arm, grid(kind=[2, 3, 4, 5], noise=[0.0, 0.01], seed=harness.seeds(4))),
-        "speed": (speed, grid(kind=[6, 7, *robots.MAKERS], seed=harness.seeds(2))),
-        # Crashes on the first ten seeds led to a change, so the next ten are reported.
-        "quadrotor": (quadrotor, grid(noise=[0.0, 0.01], seed=harness.seeds(20)[10:])),
-    }
-    harness.main(__doc__, parts, alone=["speed"])

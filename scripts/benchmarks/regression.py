@@ -12,7 +12,6 @@ import numpy as np
 import peers
 
 import eqlctl
-from eqlctl.experiments.grid import grid
 from eqlctl.regress.equations import written
 from eqlctl.regress.estimator import SymbolicRegressor
 from eqlctl.regress.tables import Regression
@@ -39,20 +38,18 @@ def fitted(regressor: Any, data: formulas.Data) -> tuple[float, float]:
 
 
 def full(task: str, seed: int) -> dict[str, Any]:
-    """The peers then get as long as our fit took, and at least 5 s."""
-    data, regressor = formulas.sample(task, seed), eqlctl.EQLRegressor(random_state=seed)
-    error, seconds = fitted(regressor, data)
-    result: dict[str, Any] = {"RMS": error, "≤ 0.012": error <= 0.012, "s": seconds}
-    if task in [*EASY, "F-4"]:
-        result["true formula"] = formulas.skeleton(regressor.sympy()[0]) == formulas.skeleton(formulas.TASKS[task][0])
-    if seed < harness.FIRST_SEED + 3:
-        allowed = max(5.0, seconds)
-        for name, peer in (
-            ("PySINDy", peers.sindy_table(*data, allowed)),
-            ("Operon", peers.operon(data.x, data.y, allowed, seed)),
-        ):
-            result[name] = formulas.rms(peer(data.test_x), data.test_y)
-    return result | {"equation": str(regressor)}
+    data = formulas.sample(task, seed)
+    error, seconds = fitted(eqlctl.EQLRegressor(random_state=seed), data)
+    return {"RMS": error, "s": seconds}
+
+
+def beside_peers(task: str, seed: int) -> dict[str, Any]:
+    """The peers get as long as our fit took, and at least 5 s."""
+    data = formulas.sample(task, seed)
+    result = full(task, seed)
+    allowed = max(5.0, result["s"])
+    rivals = {"PySINDy": peers.sindy_table(*data, allowed), "Operon": peers.operon(data.x, data.y, allowed, seed)}
+    return result | {name: formulas.rms(peer(data.test_x), data.test_y) for name, peer in rivals.items()}
 
 
 def alone(task: str, seed: int) -> dict[str, Any]:
@@ -106,16 +103,3 @@ def dynamics(noise: float, seed: int) -> dict[str, Any]:
     for name, predictor in (rivals | {"Operon": lambda points: evolved(peers.cart_factors(points))}).items():
         result[name] = measures.acceleration_error(predictor, truth)
     return result
-
-
-if __name__ == "__main__":
-    parts: dict[str, tuple[Any, Any]] = {
-        "full": (full, grid(task=EASY + HARD, seed=harness.seeds(10))),
-        "random": (random_network, grid(seed=range(16))),
-        "alone": (alone, grid(task=EASY, seed=harness.seeds(10)) + grid(task=HARD, seed=harness.seeds(3))),
-        "labelled": (labelled, grid(task=["cart"], seed=harness.seeds(6))),
-        "sparse": (sparse, grid(task=EASY + HARD, seed=harness.seeds(5))),
-        "scaling": (scaling, grid(rows=[1000, 10_000, 100_000, 1_000_000])),
-        "dynamics": (dynamics, grid(noise=[0.0, 0.01, 0.03], seed=harness.seeds(5))),
-    }
-    harness.main(__doc__, parts)

@@ -7,13 +7,11 @@ from time import perf_counter
 from typing import Any
 
 import gymnasium as gym
-import harness
 import measures
 import numpy as np
 import rigs
 
 import eqlctl
-from eqlctl.experiments.grid import grid
 
 CHECKED = 2000  # points, uniform within the limits and else over what the trials covered
 
@@ -67,14 +65,3 @@ def lab(rig: str, seed: int) -> dict[str, Any]:
     found = {"swing-up": done.returncode == 0, "s": perf_counter() - began, "output": done.stdout + done.stderr}
     eqlctl.collect(env := Watched(gym.make(rigs.LAB, **arguments)), seed=seed)  # the same trials again
     return found | {"share of the rail": np.abs(env.visited)[:, 0].max() / arguments.get("rail", 0.4)}
-
-
-if __name__ == "__main__":
-    twenty, learned = harness.seeds(20), ["planar quadrotor", "ball and heavy beam"]
-    parts: dict[str, tuple[Any, Any]] = {
-        "limits": (explore, grid(rig=["cart", *rigs.RIGS], noise=[0.0, 0.01], seed=twenty)),
-        "tuning": (explore, grid(rig=rigs.TUNING, noise=[0.0, 0.01], seed=harness.seeds(10))),
-        "models": (explore, grid(rig=learned, noise=[0.0, 0.01], learns=[True], seed=harness.seeds(10))),
-        "lab": (lab, grid(rig=["standard"], seed=twenty) + grid(rig=["varied"], seed=harness.seeds(10))),
-    }
-    harness.main(__doc__, parts)

@@ -3,13 +3,11 @@
 from time import perf_counter
 from typing import Any
 
-import harness
 import numpy as np
 import plants
 import sympy
 
 import eqlctl
-from eqlctl.experiments.grid import grid
 from eqlctl.model.mechanics import Mechanics
 
 COUNTS = 40_000  # of an encoder, in one turn
@@ -91,12 +89,3 @@ def many_states(plant: str, noise: float, max_seconds: float | None, seed: int) 
     trials = [plants.simulate(truth, start, plants.random_levels(truth, rng), 5) for start in starts]
     trials = [plants.noisy(trial, noise * trial.states.std(axis=0), rng) for trial in trials]
     return identified(truth, trials, seed=seed, max_seconds=max_seconds)
-
-
-if __name__ == "__main__":
-    large = grid(plant=["quadrotor", "62 states"], noise=[0.0, 0.01], max_seconds=[None, 10], seed=harness.seeds(1))
-    parts: dict[str, tuple[Any, Any]] = {
-        "rods": (swing, grid(count=[2, 3], reach=[0.5, 1.0, 2.8], seed=harness.seeds(5))),
-        "states": (many_states, large),
-    }
-    harness.main(__doc__, parts)

@@ -3,7 +3,6 @@
 from time import perf_counter
 from typing import Any
 
-import harness
 import numpy as np
 import peers
 import plants
@@ -11,7 +10,6 @@ import verdicts
 from plants import Plant
 
 import eqlctl
-from eqlctl.experiments.grid import grid
 
 SWING = "{2}*%s - {9.81}*sin(a) - {0.3}*w"
 RATE = "{7.2e10}*exp(-8750/T)*c"
@@ -73,11 +71,3 @@ def learn(plant: str, noise: float, method: str, seed: int) -> dict[str, Any]:
     if plant in SET_POINTS:
         result["set-point"] = reaches(model, truth, trial.states[-1], SET_POINTS[plant])
     return result
-
-
-if __name__ == "__main__":
-    parts: dict[str, tuple[Any, Any]] = {
-        "eql": (learn, grid(plant=PLANTS, noise=[0.0, 0.01], method=["eql"], seed=harness.seeds(3))),
-        "others": (learn, grid(plant=PLANTS, noise=[0.0], method=["no network", "lstm"], seed=harness.seeds(1))),
-    }
-    harness.main(__doc__, parts)

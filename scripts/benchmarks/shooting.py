@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import gymnasium as gym
-import harness
 import measures
 import numpy as np
 import pandas as pd
@@ -17,7 +16,6 @@ from sklearn.preprocessing import StandardScaler
 
 import eqlctl
 from eqlctl.arrays import Array
-from eqlctl.experiments.grid import grid
 from eqlctl.model.stepping import Stepping
 
 
@@ -72,9 +70,3 @@ def run(learner: str, trials: int, seed: int) -> dict[str, Any]:
         "stays up": upright > 0.9,
         "Σ cos θ of 500": episode.reward,
     }
-
-
-if __name__ == "__main__":
-    cells = grid(learner=["true model"], trials=[0], seed=harness.seeds(3))
-    cells += grid(learner=["full", "network alone", "MLP"], trials=[1, 2, 4], seed=harness.seeds(3))
-    harness.main(__doc__, {"shooting": (run, cells)})

@@ -10,7 +10,6 @@ import numpy as np
 import eqlctl
 from eqlctl.arrays import wrap
 from eqlctl.controllers.episode import run_episode
-from eqlctl.experiments.grid import grid
 
 DECLARED: dict[str, dict[str, Any]] = {
     "Pendulum-v1": {"observes": ["cos(theta)", "sin(theta)", "omega"]},
@@ -83,6 +82,18 @@ def reacher(seed: int) -> dict[str, Any]:
     return {"within 1 cm": distance < 0.01, "mm": 1000 * distance}
 
 
+def solved(name: str, seed: int) -> dict[str, Any]:
+    """Whether the env's own task is done. For the pendulum, the return must be within 2% of the true equations'."""
+    if name == "Pendulum-v1":
+        found = pendulum(seed)
+        return {"solved": found["15 and 3 within 1%"] and found["return"] > 1.02 * found["true equations"]}
+    if name == "MountainCarContinuous-v0":
+        return {"solved": mountain_car(seed)["flag"]}
+    if name == "Reacher-v5":
+        return {"solved": reacher(seed)["within 1 cm"]}
+    return {"solved": balance(name, seed)["full episode"]}
+
+
 def trained_in_the_model(seed: int) -> dict[str, Any]:
     """SAC never sees the real env until it is scored."""
     from stable_baselines3 import SAC
@@ -100,16 +111,4 @@ def trained_in_the_model(seed: int) -> dict[str, Any]:
         "MlpPolicy", dream, learning_rate=1e-3, batch_size=128, policy_kwargs={"net_arch": [64, 64]}, seed=seed
     ).learn(12_000)
     env.reset(seed=seed)
-    return {"return in the real env": evaluate_policy(agent, Monitor(env), n_eval_episodes=50)[0]}
-
-
-if __name__ == "__main__":
-    ten = harness.seeds(10)
-    parts: dict[str, tuple[Any, Any]] = {
-        "pendulum": (pendulum, grid(seed=harness.seeds(3))),
-        "mountain": (mountain_car, grid(seed=ten)),
-        "balance": (balance, grid(name=RAILS, seed=ten)),
-        "reacher": (reacher, grid(seed=ten)),
-        "sb3": (trained_in_the_model, grid(seed=harness.seeds(1))),
-    }
-    harness.main(__doc__, parts)
+    return {"cost in the real env": -evaluate_policy(agent, Monitor(env), n_eval_episodes=50)[0]}

@@ -1,10 +1,7 @@
 """An audit of the verdict: what it promised, against the true error within the ranges of the data."""
 
-from collections import Counter
-from time import perf_counter
 from typing import Any
 
-import harness
 import numpy as np
 import plants
 
@@ -33,11 +30,18 @@ def errors(model: eqlctl.Model, truth: eqlctl.Model) -> tuple[float, float]:
 
 def audit(plant: str, excitation: str, rate: int, noise: float, seed: int) -> dict[str, Any]:
     truth, trials = plants.logged(plants.ALL[plant], excitation, rate, noise, seed)
-    identify, began = eqlctl.identify, perf_counter()
-    model = identify(trials, seed=seed)
-    seconds, (error, ratio) = perf_counter() - began, errors(model, truth)
+    return judged(truth, trials, seed)
+
+
+def judged(truth: eqlctl.Model, trials: list[eqlctl.Trial], seed: int) -> dict[str, Any]:
+    """`exact` promises an error under 0.1%, and `noise` one within three times what the covariance predicts."""
+    model = eqlctl.identify(trials, seed=seed)
+    error, ratio = errors(model, truth)
     assert model.record
-    return {"verdict": model.record.verdict, "error": error, "ratio": ratio, "s": seconds, "model": str(model)}
+    verdict = model.record.verdict
+    is_kept = {"exact": error <= 1e-3, "noise": ratio <= 3}.get(verdict, True)
+    found = {"verdict": verdict, "promise kept": is_kept, "promised": verdict in ("exact", "noise")}
+    return found | {"error": error, "ratio": ratio, "model": str(model)}
 
 
 def cells(names: Any, first_seed: int) -> list[Row]:
@@ -53,35 +57,3 @@ def cells(names: Any, first_seed: int) -> list[Row]:
         for number, name in enumerate(names)
         for row, excitation in enumerate(EXCITATIONS)
     ]
-
-
-def tabulate(title: str, rows: list[Row]) -> None:
-    print(f"\n## {title}: {len(rows)} fits, the slowest in {max(row.get('s', 0) for row in rows):.0f} s")
-    plain = plants.PLAIN | plants.TUNING_PLAIN
-    groups: dict[tuple[str, str], Counter[str]] = {}
-    for row in rows:
-        key = "plain" if row["cell"]["plant"] in plain else "shaped", row["cell"]["excitation"]
-        groups.setdefault(key, Counter())[row.get("verdict", "failure")] += 1
-    for key, counts in groups.items():
-        print(*key, dict(sorted(counts.items())))
-    for verdict in ("exact", "noise", "approximate", "poor"):
-        if found := [row for row in rows if row.get("verdict") == verdict]:
-            bins = np.histogram([row["error"] for row in found], [0, 1e-3, 1e-2, 1e-1, np.inf])[0]
-            print(f"{verdict}: {len(found)}; true error under 0.1%, 1%, 10% and above: {bins.tolist()}", end="; ")
-            ratio = np.median([row["ratio"] for row in found])
-            print(f"worst {max(row['error'] for row in found):.2g}, median ratio {ratio:.2f}")
-    for row in rows:
-        if "failure" in row or {"exact": row["error"] > 1e-3, "noise": row["ratio"] > 3}.get(row["verdict"]):
-            print(
-                "broken:",
-                row["cell"],
-                row.get("failure") or f"{row['verdict']}, error {row['error']:.2g}, ratio {row['ratio']:.2g}",
-            )
-
-
-if __name__ == "__main__":
-    parts: dict[str, tuple[Any, Any]] = {
-        "tuning": (audit, cells(plants.TUNING_PLAIN | plants.TUNING_SHAPED, 0)),
-        "report": (audit, cells(plants.PLAIN | plants.SHAPED, harness.FIRST_SEED)),
-    }
-    harness.main(__doc__, parts, show=tabulate)
