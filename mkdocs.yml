@@ -47,6 +47,8 @@ nav:
       - how-it-controls.md
       - limits.md
       - benchmarks.md
+      - scorecard.md
+      - machines.md
   - Reference:
       - api.md
       - reference.md

@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from time import perf_counter
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -62,6 +63,12 @@ def learn(plant: str, noise: float, seed: int) -> dict[str, Any]:
         found |= {f"error % with {hidden}": 100 * errors.max(), f"s with {hidden}": perf_counter() - began}
         found |= {"suggested": "hidden=1" in " ".join(model.record.notes)} if not hidden else {}
     return found | {"found": len(model.hidden) == 1, "model": str(model)}
+
+
+def tanks_without_spill(data: str, hidden: int, seed: int) -> dict[str, Any]:
+    """Without the search's move for a store that spills into the next, which was written for this rig."""
+    with patch("eqlctl.learn.search.unmeasured.spilled", lambda _: ()):
+        return tanks(data, hidden, seed)
 
 
 def tanks(data: str, hidden: int, seed: int) -> dict[str, Any]:

@@ -125,6 +125,17 @@ REAL = [
         is_headline=True,
     ),
     Group(
+        "tanks-plain",
+        "The same without the move that was written for them",
+        hidden.tanks_without_spill,
+        seeded(0, 1, 3, hidden=[1]),
+        "RMS",
+        {"RMS": 0.0},
+        tuned=SAME_DATA,
+        reads_logs=True,
+        is_headline=True,
+    ),
+    Group(
         "ur10e",
         "Real UR10e: error of the motor currents, %",
         real_logs.ur10e,
