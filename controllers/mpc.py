@@ -9,25 +9,25 @@ from typing import Any, Literal
 import numpy as np
 
 from eqlctl.arrays import Array
-from eqlctl.controllers.actuators import Actuators
-from eqlctl.controllers.adaptation import adaptation_of
-from eqlctl.controllers.aim import Aiming
-from eqlctl.controllers.compiling import compile_in_place
-from eqlctl.controllers.courses import Target, courses, speeds_of
-from eqlctl.controllers.disturbances import Forecaster, commanded, plausible
 from eqlctl.controllers.episode import Step, status_of
-from eqlctl.controllers.estimator import Estimator
-from eqlctl.controllers.goal import Goal
-from eqlctl.controllers.ipopt import Ipopt
-from eqlctl.controllers.outputs import Outputs, Rule
-from eqlctl.controllers.plan import Plan, Planner, Situation
-from eqlctl.controllers.poles import require_no_poles
-from eqlctl.controllers.quantities import Quantities
-from eqlctl.controllers.realtime import Solver
-from eqlctl.controllers.scales import scales_of
-from eqlctl.controllers.stages import Stages
-from eqlctl.controllers.task import Task
-from eqlctl.controllers.trust import require_radians, require_trusted, warn_of_extrapolation
+from eqlctl.controllers.estimating.adaptation import adaptation_of
+from eqlctl.controllers.estimating.estimator import Estimator
+from eqlctl.controllers.planning.aim import Aiming
+from eqlctl.controllers.planning.goal import Goal
+from eqlctl.controllers.planning.ipopt import Ipopt
+from eqlctl.controllers.planning.plan import Plan, Planner, Situation
+from eqlctl.controllers.planning.realtime import Solver
+from eqlctl.controllers.planning.stages import Stages
+from eqlctl.controllers.planning.task import Task
+from eqlctl.controllers.problem.actuators import Actuators
+from eqlctl.controllers.problem.courses import Target, courses, speeds_of
+from eqlctl.controllers.problem.disturbances import Forecaster, commanded, plausible
+from eqlctl.controllers.problem.outputs import Outputs, Rule
+from eqlctl.controllers.problem.poles import require_no_poles
+from eqlctl.controllers.problem.quantities import Quantities
+from eqlctl.controllers.problem.scales import scales_of
+from eqlctl.controllers.problem.trust import require_radians, require_trusted, warn_of_extrapolation
+from eqlctl.controllers.symbolic.compiling import compile_in_place
 from eqlctl.data.limits import Limits, checked_limits
 from eqlctl.data.signals import Sensors, as_names, float32_bounds
 from eqlctl.errors import EqlctlError, require_known, require_positive

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from eqlctl.arrays import Array
-from eqlctl.controllers.courses import Target
-from eqlctl.controllers.disturbances import Forecaster, commanded, plausible
 from eqlctl.controllers.episode import Step, status_of
-from eqlctl.controllers.estimator import Estimator
-from eqlctl.controllers.scales import scales_of
-from eqlctl.controllers.trust import require_trusted
+from eqlctl.controllers.estimating.estimator import Estimator
+from eqlctl.controllers.problem.courses import Target
+from eqlctl.controllers.problem.disturbances import Forecaster, commanded, plausible
+from eqlctl.controllers.problem.scales import scales_of
+from eqlctl.controllers.problem.trust import require_trusted
 from eqlctl.data.signals import float32_bounds
 from eqlctl.errors import require_positive, require_whole
 from eqlctl.model.model import Model

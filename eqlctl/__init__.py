@@ -11,7 +11,7 @@ import eqlctl.envs  # noqa: F401
 from eqlctl.errors import EqlctlError, EqlctlWarning
 
 if TYPE_CHECKING:
-    from eqlctl.controllers.c_export import export_c
+    from eqlctl.controllers.exporting.c_export import export_c
     from eqlctl.controllers.mpc import MPC
     from eqlctl.controllers.shooting import RandomShooting
     from eqlctl.data.collection import collect
@@ -57,7 +57,7 @@ _HOMES = {
     "read_logs": "data.logs",
     "ModelVectorEnv": "envs.model_env",
     "ModelEnv": "envs.model_env",
-    "export_c": "controllers.c_export",
+    "export_c": "controllers.exporting.c_export",
     "RandomShooting": "controllers.shooting",
     "LSTMRegressor": "regress.lstm",
     "LSTM": "learn.propose.lstm.proposer",

@@ -32,7 +32,7 @@ def swingup(
     limits: options.Limits = None,
 ) -> None:
     """Take random trials, learn the equations, then swing up and balance with them."""
-    from eqlctl.controllers.trust import objection
+    from eqlctl.controllers.problem.trust import objection
     from eqlctl.experiments.swingup import SwingUp, stage, swing_up
 
     job = SwingUp(

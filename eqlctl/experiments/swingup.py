@@ -8,7 +8,7 @@ from pathlib import Path
 from time import perf_counter
 from typing import Any
 
-from eqlctl.controllers.trust import objection
+from eqlctl.controllers.problem.trust import objection
 from eqlctl.data.collection import collect
 from eqlctl.data.description import describe
 from eqlctl.data.limits import Limits

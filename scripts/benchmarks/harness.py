@@ -135,7 +135,7 @@ def metered(function: Callable[..., Mapping[str, Any]], *arguments: Any, **optio
 @contextmanager
 def _counting() -> Iterator[None]:
     import eqlctl.learn.identify  # noqa: F401  (so that no case is charged for importing torch)
-    from eqlctl.controllers.plan import Plan
+    from eqlctl.controllers.planning.plan import Plan
     from eqlctl.learn.budget import CALL, Budget
 
     spend = Budget.spend

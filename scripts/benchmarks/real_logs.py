@@ -14,8 +14,8 @@ import sympy
 
 import eqlctl
 from eqlctl.arrays import Array, wrap
-from eqlctl.controllers.estimator import Estimator
-from eqlctl.controllers.scales import scales_of
+from eqlctl.controllers.estimating.estimator import Estimator
+from eqlctl.controllers.problem.scales import scales_of
 from eqlctl.data.signals import Sensors
 from eqlctl.model.mechanics import Mechanics
 from eqlctl.model.stepping import rk4

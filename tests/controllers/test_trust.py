@@ -70,7 +70,7 @@ def test_own_cost_carries_over_to_another_model():
 
 
 def test_failure_of_ipopt_is_a_status(monkeypatch):
-    monkeypatch.setitem(eqlctl.controllers.ipopt.OPTIONS["ipopt"], "max_iter", 0)
+    monkeypatch.setitem(eqlctl.controllers.planning.ipopt.OPTIONS["ipopt"], "max_iter", 0)
     policy = MPC(pendulum_model(), target={"theta": 0}, solver="ipopt")
     assert abs(policy([0.5, 0.0])) <= 2 and policy.last.status == "not_converged"
 

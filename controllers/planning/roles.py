@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 import numpy as np
 
 from eqlctl.arrays import Array
-from eqlctl.controllers.task import Task
+from eqlctl.controllers.planning.task import Task
 
 INPUT_WEIGHT, UNTARGETED_WEIGHT = 0.1, 0.05  # of a targeted quantity's
 

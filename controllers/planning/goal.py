@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from eqlctl.arrays import Array
-from eqlctl.controllers.aim import STEADY, Aiming
-from eqlctl.controllers.courses import Target, courses, rate_of
-from eqlctl.controllers.roles import roles
-from eqlctl.controllers.stages import Stages
+from eqlctl.controllers.planning.aim import STEADY, Aiming
+from eqlctl.controllers.planning.roles import roles
+from eqlctl.controllers.planning.stages import Stages
+from eqlctl.controllers.problem.courses import Target, courses, rate_of
 from eqlctl.errors import EqlctlError, require_known
 from eqlctl.model.buffered import Buffered
 

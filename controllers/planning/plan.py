@@ -7,10 +7,10 @@ import casadi as ca
 import numpy as np
 
 from eqlctl.arrays import Array, wrap
-from eqlctl.controllers.layout import Layout
-from eqlctl.controllers.limits import FIRST_WIDTH
-from eqlctl.controllers.realtime import HUGE_COST, LEAST_DAMPING, MOST_DAMPING, Solver
-from eqlctl.controllers.stages import Stages
+from eqlctl.controllers.planning.limits import FIRST_WIDTH
+from eqlctl.controllers.planning.realtime import HUGE_COST, LEAST_DAMPING, MOST_DAMPING, Solver
+from eqlctl.controllers.planning.stages import Stages
+from eqlctl.controllers.symbolic.layout import Layout
 from eqlctl.model.buffered import Buffered
 
 GUESSES = 8  # for each horizon

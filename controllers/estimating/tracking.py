@@ -3,8 +3,8 @@
 import casadi as ca
 
 from eqlctl.arrays import Array
-from eqlctl.controllers.memory import Memory
-from eqlctl.controllers.watch import SURE
+from eqlctl.controllers.monitoring.watch import SURE
+from eqlctl.controllers.symbolic.memory import Memory
 
 CHANGE_RADIANS, DRIFT_RADIANS = 60.0, 1e5  # in which a parameter may change wholly: once it shows a trend, and else
 FIRST_DOUBT = 0.01  # of such a change: a fitted model is better than a few seconds of closed-loop data

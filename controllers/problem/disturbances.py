@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from eqlctl.arrays import Array
-from eqlctl.controllers.courses import samples_of
-from eqlctl.controllers.watch import HUGE
+from eqlctl.controllers.monitoring.watch import HUGE
+from eqlctl.controllers.problem.courses import samples_of
 from eqlctl.data.signals import Sensors
 from eqlctl.errors import EqlctlError, listing, require_known
 from eqlctl.model.estimates import Estimates

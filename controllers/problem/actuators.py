@@ -7,7 +7,7 @@ import casadi as ca
 import numpy as np
 import sympy
 
-from eqlctl.controllers.scales import Scales
+from eqlctl.controllers.problem.scales import Scales
 from eqlctl.model.buffered import Buffered, dense_function
 from eqlctl.model.model import Model
 from eqlctl.model.named import clip, deadzone

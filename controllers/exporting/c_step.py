@@ -6,15 +6,15 @@ from typing import Any, get_args
 import casadi as ca
 import numpy as np
 
-from eqlctl.controllers.algebra import clamp, either, repeated
 from eqlctl.controllers.episode import PRECEDENCE, Status
-from eqlctl.controllers.estimator import ALARMS
-from eqlctl.controllers.layout import Layout
+from eqlctl.controllers.estimating.estimator import ALARMS
+from eqlctl.controllers.monitoring.watch import HUGE
 from eqlctl.controllers.mpc import MPC
-from eqlctl.controllers.realtime import FLAGS
-from eqlctl.controllers.scales import ROTATION_SIZE
-from eqlctl.controllers.sweeps import ARRIVED
-from eqlctl.controllers.watch import HUGE
+from eqlctl.controllers.planning.realtime import FLAGS
+from eqlctl.controllers.planning.sweeps import ARRIVED
+from eqlctl.controllers.problem.scales import ROTATION_SIZE
+from eqlctl.controllers.symbolic.algebra import clamp, either, repeated
+from eqlctl.controllers.symbolic.layout import Layout
 from eqlctl.errors import EqlctlError, require_known
 
 

@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 import casadi as ca
 import numpy as np
 
-from eqlctl.controllers.algebra import clamp
-from eqlctl.controllers.task import Task
+from eqlctl.controllers.planning.task import Task
+from eqlctl.controllers.symbolic.algebra import clamp
 
 STIFFNESS = 3000.0  # ρ, over the largest weight: most limits then hold before any multiplier has grown
 TOLERANCE = 5e-4  # how far a plan may pass a limit on which the reference lies; any other it may not pass at all

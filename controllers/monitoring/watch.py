@@ -7,9 +7,9 @@ import casadi as ca
 import numpy as np
 
 from eqlctl.arrays import Array
-from eqlctl.controllers.algebra import clamp
-from eqlctl.controllers.memory import Memory
-from eqlctl.controllers.scales import FAR, Scales
+from eqlctl.controllers.problem.scales import FAR, Scales
+from eqlctl.controllers.symbolic.algebra import clamp
+from eqlctl.controllers.symbolic.memory import Memory
 from eqlctl.model.model import Model
 
 HUGE = 1e15  # no sensor reads more, and squares of it stay finite

@@ -6,7 +6,7 @@ import numpy as np
 import sympy
 
 from eqlctl.arrays import Array
-from eqlctl.controllers.scales import Scales
+from eqlctl.controllers.problem.scales import Scales
 from eqlctl.data.rotations import normalised
 from eqlctl.errors import EqlctlError
 from eqlctl.model.chain import Chain

@@ -5,8 +5,8 @@ A plant with two unstable modes can be balanced only on an estimate that is seve
 
 import casadi as ca
 
-from eqlctl.controllers.algebra import clamp
-from eqlctl.controllers.memory import Memory
+from eqlctl.controllers.symbolic.algebra import clamp
+from eqlctl.controllers.symbolic.memory import Memory
 
 BIAS_STEPS, BIAS = 20, 3.0  # over which a sensor's misses are averaged, and the deviations of that mean that are a bias
 TRUSTING_RADIANS = 1.5  # of the fastest motion, in which the doubt falls by a factor of e

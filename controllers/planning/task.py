@@ -12,18 +12,18 @@ import casadi as ca
 import numpy as np
 
 from eqlctl.arrays import Array
-from eqlctl.controllers.algebra import aligned, convexified, wrapped
-from eqlctl.controllers.layout import Layout
-from eqlctl.controllers.linearisation import (
+from eqlctl.controllers.problem.outputs import Named, Rule, traced
+from eqlctl.controllers.problem.quantities import Quantities
+from eqlctl.controllers.problem.scales import QUICK, Scales
+from eqlctl.controllers.symbolic.algebra import aligned, convexified, wrapped
+from eqlctl.controllers.symbolic.layout import Layout
+from eqlctl.controllers.symbolic.linearisation import (
     Motion,
     differentiated_motion,
     implicit_dynamics,
     midpoint_motion,
     steep_inputs,
 )
-from eqlctl.controllers.outputs import Named, Rule, traced
-from eqlctl.controllers.quantities import Quantities
-from eqlctl.controllers.scales import QUICK, Scales
 from eqlctl.data.rotations import normalised
 from eqlctl.errors import EqlctlError, require_known
 from eqlctl.model.model import Model

@@ -12,16 +12,17 @@ import casadi as ca
 import numpy as np
 
 from eqlctl.arrays import Array
-from eqlctl.controllers import confidence, tracking, watch
-from eqlctl.controllers.adaptation import FIXED, Adaptation
-from eqlctl.controllers.algebra import aligned, symmetric, wrapped
 from eqlctl.controllers.episode import Status
-from eqlctl.controllers.layout import Layout
-from eqlctl.controllers.linearisation import implicit_dynamics, midpoint_motion
-from eqlctl.controllers.memory import Memory
-from eqlctl.controllers.quantities import Quantities
-from eqlctl.controllers.scales import QUICK, Scales
-from eqlctl.controllers.watch import HUGE
+from eqlctl.controllers.estimating import confidence, tracking
+from eqlctl.controllers.estimating.adaptation import FIXED, Adaptation
+from eqlctl.controllers.monitoring import watch
+from eqlctl.controllers.monitoring.watch import HUGE
+from eqlctl.controllers.problem.quantities import Quantities
+from eqlctl.controllers.problem.scales import QUICK, Scales
+from eqlctl.controllers.symbolic.algebra import aligned, symmetric, wrapped
+from eqlctl.controllers.symbolic.layout import Layout
+from eqlctl.controllers.symbolic.linearisation import implicit_dynamics, midpoint_motion
+from eqlctl.controllers.symbolic.memory import Memory
 from eqlctl.data.signals import Sensors
 from eqlctl.data.trial import MAX_DELAY_STEPS
 from eqlctl.errors import EqlctlError, listing, require_known

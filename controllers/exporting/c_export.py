@@ -10,10 +10,10 @@ import casadi as ca
 import jinja2
 
 from eqlctl.arrays import Array
-from eqlctl.controllers.c_step import Standalone
 from eqlctl.controllers.episode import Status
+from eqlctl.controllers.exporting.c_step import Standalone
 from eqlctl.controllers.mpc import MPC
-from eqlctl.controllers.trust import require_trusted
+from eqlctl.controllers.problem.trust import require_trusted
 from eqlctl.errors import EqlctlError, require_known
 from eqlctl.files import PathLike, write_together
 from eqlctl.model.form import SIDES
@@ -87,7 +87,7 @@ def export_c(
     for function in functions.values():
         generator.add(function)
     templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("eqlctl.controllers"),
+        loader=jinja2.PackageLoader("eqlctl.controllers.exporting"),
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         keep_trailing_newline=True,

@@ -3,9 +3,9 @@
 import casadi as ca
 import numpy as np
 
-from eqlctl.controllers import limits
-from eqlctl.controllers.plan import Plan, Situation
-from eqlctl.controllers.stages import Stages
+from eqlctl.controllers.planning import limits
+from eqlctl.controllers.planning.plan import Plan, Situation
+from eqlctl.controllers.planning.stages import Stages
 
 OPTIONS = {
     "expand": True,

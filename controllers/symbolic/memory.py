@@ -2,7 +2,7 @@
 
 import casadi as ca
 
-from eqlctl.controllers.layout import Layout
+from eqlctl.controllers.symbolic.layout import Layout
 
 
 class Memory:

@@ -5,10 +5,10 @@ from typing import NamedTuple
 import casadi as ca
 import numpy as np
 
-from eqlctl.controllers import limits
-from eqlctl.controllers.algebra import box_minimum, clamp, symmetric
-from eqlctl.controllers.task import Task
-from eqlctl.controllers.vectorising import as_symbols
+from eqlctl.controllers.planning import limits
+from eqlctl.controllers.planning.task import Task
+from eqlctl.controllers.symbolic.algebra import box_minimum, clamp, symmetric
+from eqlctl.controllers.symbolic.vectorising import as_symbols
 from eqlctl.model.buffered import dense_function
 from eqlctl.model.model import DIVERGED
 

@@ -6,10 +6,10 @@ from typing import Any
 import casadi as ca
 import numpy as np
 
-from eqlctl.controllers import limits
-from eqlctl.controllers.algebra import repeated
-from eqlctl.controllers.layout import Layout
-from eqlctl.controllers.task import Task
+from eqlctl.controllers.planning import limits
+from eqlctl.controllers.planning.task import Task
+from eqlctl.controllers.symbolic.algebra import repeated
+from eqlctl.controllers.symbolic.layout import Layout
 
 
 class Stages:

@@ -11,9 +11,9 @@ import numpy as np
 import sympy
 
 from eqlctl.arrays import Array
-from eqlctl.controllers.algebra import clamp
-from eqlctl.controllers.poles import divisors_of, working_range
-from eqlctl.controllers.scales import Scales
+from eqlctl.controllers.problem.poles import divisors_of, working_range
+from eqlctl.controllers.problem.scales import Scales
+from eqlctl.controllers.symbolic.algebra import clamp
 from eqlctl.data.signals import as_names
 from eqlctl.errors import EqlctlError, listing, require_known
 from eqlctl.model.mechanics import Mechanics, eliminate

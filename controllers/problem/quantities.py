@@ -7,10 +7,10 @@ import casadi as ca
 import numpy as np
 
 from eqlctl.arrays import Array
-from eqlctl.controllers.algebra import wrapped
-from eqlctl.controllers.outputs import Outputs
-from eqlctl.controllers.poles import working_range
-from eqlctl.controllers.scales import QUICK, Scales
+from eqlctl.controllers.problem.outputs import Outputs
+from eqlctl.controllers.problem.poles import working_range
+from eqlctl.controllers.problem.scales import QUICK, Scales
+from eqlctl.controllers.symbolic.algebra import wrapped
 from eqlctl.data.rotations import normalised
 from eqlctl.errors import EqlctlError
 from eqlctl.model.buffered import Buffered, dense_function

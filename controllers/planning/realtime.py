@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 import casadi as ca
 import numpy as np
 
-from eqlctl.controllers import limits, sweeps
-from eqlctl.controllers.algebra import clamp, either
-from eqlctl.controllers.layout import Layout
-from eqlctl.controllers.scales import FAR
-from eqlctl.controllers.stages import Stages
-from eqlctl.controllers.vectorising import at_all, vectorised
+from eqlctl.controllers.planning import limits, sweeps
+from eqlctl.controllers.planning.stages import Stages
+from eqlctl.controllers.problem.scales import FAR
+from eqlctl.controllers.symbolic.algebra import clamp, either
+from eqlctl.controllers.symbolic.layout import Layout
+from eqlctl.controllers.symbolic.vectorising import at_all, vectorised
 
 SHORT_STEP = 0.3
 SMALL_SAVING = 1e-3  # of the cost: a step that promises less is taken without a search for its length

@@ -7,9 +7,9 @@ from typing import Any
 import casadi as ca
 import numpy as np
 
-from eqlctl.controllers.algebra import clamp, either, least_squares, repeated, solve_definite, symmetric
-from eqlctl.controllers.layout import Layout
-from eqlctl.controllers.task import Task
+from eqlctl.controllers.planning.task import Task
+from eqlctl.controllers.symbolic.algebra import clamp, either, least_squares, repeated, solve_definite, symmetric
+from eqlctl.controllers.symbolic.layout import Layout
 from eqlctl.model.buffered import dense_function
 
 STEADY = 1e-3  # sizes per radian of the fastest motion

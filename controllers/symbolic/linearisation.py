@@ -9,7 +9,7 @@ import numpy as np
 import sympy
 
 from eqlctl.arrays import Array
-from eqlctl.controllers.algebra import clamp
+from eqlctl.controllers.symbolic.algebra import clamp
 from eqlctl.model.model import Model
 from eqlctl.model.operators import operations
 

@@ -1,0 +1,1 @@
+"""The model and the control step as C."""

@@ -1,0 +1,1 @@
+"""From an estimate and a target to a plan."""

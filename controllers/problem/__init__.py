@@ -1,0 +1,1 @@
+"""What the user asked for, checked against the model, and the scales that follow."""
