@@ -2,50 +2,16 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, Protocol
 
 import gymnasium as gym
 import numpy as np
 
 from eqlctl.arrays import Array, wrap
+from eqlctl.data.actions import outer_inputs
+from eqlctl.data.neutral import Rest, after_the_end
 from eqlctl.data.signals import Signals
-from eqlctl.data.wrappers import neutral_action, neutral_on_failure
 from eqlctl.model.model import Model
-
-Status = Literal[
-    "ok", "replanning", "unreachable", "outside_limits", "diverged", "bad_observation", "mismatch", "not_converged"
-]
-# Of those that apply, the first is reported.
-PRECEDENCE: tuple[Status, ...] = (
-    "bad_observation",
-    "diverged",
-    "mismatch",
-    "outside_limits",
-    "unreachable",
-    "not_converged",
-    "replanning",
-)
-
-
-def status_of(applies: Mapping[Status, Any]) -> Status:
-    return next(filter(applies.get, PRECEDENCE), "ok")
-
-
-class Step(NamedTuple):
-    """What one call did.
-
-    Attributes:
-        status: "ok" if the plan arrives at the target within the limits; see the manual for the others.
-        plan: (stages + 1, states) predicted states, starting with the estimate of the present one.
-        inputs: (stages, inputs) planned inputs.
-        time: seconds that the call took.
-    """
-
-    status: Status
-    plan: Array
-    inputs: Array
-    time: float
-    iterations: int
 
 
 class Policy(Protocol):
@@ -64,7 +30,7 @@ class Episode:
     """Attributes:
     states: (steps + 1, states): the true ones where the env reports them in `info["state"]`, else as observed.
     inputs: (steps, inputs). step_times: (steps,) seconds that each call of the policy took.
-    terminated: whether the env ended the episode by its own rule.
+    terminated: whether the env ended the episode by its own rule. stopped: whether the controller gave up.
     """
 
     signals: Signals
@@ -76,6 +42,7 @@ class Episode:
     reward: float
     terminated: bool
     touched_stop: bool
+    stopped: bool
 
     @property
     def time(self) -> Array:
@@ -109,9 +76,10 @@ def has_states_of(env: gym.Env, signals: Signals) -> bool:
 def run_episode(
     env: gym.Env, policy: Policy, *, steps: int, seed: int, options: dict[str, Any] | None = None
 ) -> Episode:
-    """Reset both, then run for `steps` or until the env ends the episode.
+    """Reset both, then run for `steps`, or until the env ends the episode or the controller stops.
 
-    Otherwise one more step takes the input off the machine. A state that nothing reports is recorded as NaN.
+    The last input is the stopped controller's safe one, or else one more step takes the input off the machine. A state
+    that nothing reports is recorded as NaN.
     """
     signals = policy.model.signals
     sensors = signals.sensors
@@ -133,21 +101,29 @@ def run_episode(
             found[signals.inputs.index(name)] = signals.flatten(observation)[index]
         return found
 
+    # The model may have been learned without this env's wrappers.
+    zero = outer_inputs(env, signals.without_disturbances, 0.0)
+    rest = Rest(env, signals.replace(zero_action=zero.tolist()))
     observation, info = env.reset(seed=seed, options=options)
     policy.reset()
-    states, inputs, calls, reward, terminated, touched = ([state_in(observation, info)], [], [], 0.0, False, False)
-    with neutral_on_failure(env, signals):
+    states, inputs, calls, reward, touched = [state_in(observation, info)], [], [], 0.0, False
+    terminated = truncated = False
+    with rest.on_failure():
+        rest.note(observation)
         for _ in range(steps):
             action = policy(observation)
             inputs.append(inputs_in(observation, action))
             calls.append((policy.last.time, policy.last.status))
             observation, earned, terminated, truncated, info = env.step(action)
+            rest.note(observation)
             states.append(state_in(observation, info))
             reward, touched = reward + float(earned), touched or info.get("at_stop", False)
-            if terminated or truncated:
+            if terminated or truncated or policy.last.stopped:
                 break
-        else:
-            env.step(neutral_action(env, signals))
+        if not policy.last.stopped and (terminated or truncated):
+            after_the_end(rest.send)
+        elif not policy.last.stopped:
+            rest.send()
     times, statuses = zip(*calls)
     return Episode(
         signals,
@@ -159,4 +135,5 @@ def run_episode(
         reward,
         bool(terminated),
         touched,
+        policy.last.stopped,
     )

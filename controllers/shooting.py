@@ -7,25 +7,32 @@ from typing import Any
 import numpy as np
 
 from eqlctl.arrays import Array
-from eqlctl.controllers.episode import Step, status_of
-from eqlctl.controllers.estimating.estimator import Estimator
+from eqlctl.controllers.estimating.adaptation import FIXED
+from eqlctl.controllers.monitoring.fallback import OnFault
+from eqlctl.controllers.monitoring.supervisor import PLANNER_ALARMS, Supervisor
+from eqlctl.controllers.observer import Observer
 from eqlctl.controllers.problem.courses import Target
 from eqlctl.controllers.problem.disturbances import Forecaster, commanded, plausible
+from eqlctl.controllers.problem.outputs import Outputs
+from eqlctl.controllers.problem.quantities import Quantities
 from eqlctl.controllers.problem.scales import scales_of
 from eqlctl.controllers.problem.trust import require_trusted
-from eqlctl.data.signals import float32_bounds
+from eqlctl.controllers.status import STATUSES, Step
 from eqlctl.errors import require_positive, require_whole
+from eqlctl.interrupts import interruptible
+from eqlctl.model.buffered import Buffered
 from eqlctl.model.model import Model
 from eqlctl.model.stepping import STABLE
 
 
 class RandomShooting:
-    """A policy that needs no derivatives of its cost, and is far slower and rougher than `MPC`, whose filter it shares.
+    """A policy that needs no derivatives of its cost, and is far slower and rougher than `MPC`, whose checks it shares.
 
     Args:
         cost: takes a mapping of state and input names to arrays (sequences,), and gives the cost of one step.
         horizon: seconds.
         hold: steps for which each random input is held.
+        on_fault: as for `MPC`. With no target, the steady state that it may hold is the middle of the data.
 
     Examples:
         >>> policy = eqlctl.RandomShooting(pendulum, cost=lambda v: -np.cos(v["theta"]))
@@ -33,6 +40,7 @@ class RandomShooting:
         (1,)
     """
 
+    @interruptible()
     def __init__(
         self,
         model: Model,
@@ -42,6 +50,7 @@ class RandomShooting:
         horizon: float = 1.2,
         hold: int = 6,
         seed: int = 0,
+        on_fault: OnFault = "auto",
     ) -> None:
         require_positive(horizon=horizon)
         require_whole(1, sequences=sequences, hold=hold)
@@ -49,7 +58,13 @@ class RandomShooting:
         plain, sensors = commanded(model), model.signals.sensors
         self._scales, self._signals = scales_of(plain, {}, {}), plain.signals
         delay = max(0.0, model.delay)
-        self._estimator = Estimator(plain, self._scales, sensors, delay, disturbances=plausible(model))
+        quantities = Quantities(plain, self._scales, Outputs(model, None), {}, {})
+        self._observer = Observer(plain, self._scales, quantities, sensors, delay, FIXED, plausible(model))
+        self._supervisor = Supervisor(
+            plain, self._scales, quantities, self._observer.layout, model.disturbances, on_fault
+        )
+        self._observe = Buffered(self._observer.function)
+        self._supervise = Buffered(self._supervisor.function)
         self._forecaster = Forecaster(model, sensors, delay, 1, 1)
         self._model, self._cost, self._hold, self._seed = model, cost, hold, seed
         stable = self._scales.stepping(hold * model.dt, STABLE / 2).substeps
@@ -63,23 +78,41 @@ class RandomShooting:
         return self._model
 
     def reset(self) -> None:
-        self._estimator.reset()
+        self._observed = np.zeros(self._observer.memory.size)
+        self._supervised = np.zeros(self._supervisor.memory.size)
+        self._sent = self._scales.neutral
         self._rng = np.random.default_rng(self._seed)
         self._steps = 0
         self.last: Step | None = None
 
     def __call__(self, observation: Any, disturbances: Target | None = None) -> Any:
         """Disturbances are given as to `MPC`, but are taken to stay as they are now."""
-        began, signals, estimator, model = perf_counter(), self._signals, self._estimator, self.model
-        entries = estimator.entries_of(observation)
-        estimator.update(
-            entries, self._forecaster(entries, disturbances, self._steps, 0, estimator.disturbances).readings
-        )
+        began = perf_counter()
+        entries = self._observer.entries_of(observation)
+        readings = self._forecaster(entries, disturbances, self._steps, 0, None).readings
         self._steps += 1
-        acting, is_disturbance = np.zeros((self._shape[1], len(model.inputs))), model.signals.is_disturbance
-        acting[:, is_disturbance] = estimator.disturbances
+        self._observed, (belief,), _ = self._observe(self._observed, entries, self._sent, 0, readings, 1, 0)
+        state, measured = (belief[self._observer.layout.spans[name]] for name in ("state", "disturbances"))
+        states, inputs, cost = self._best_sequence(state, measured)
+        alarms = [name == "diverged" and not np.isfinite(cost) for name in PLANNER_ALARMS]
+        planned = inputs[0] if np.isfinite(cost) else belief[self._observer.layout.spans["neutral"]]
+        steady = np.split(self._scales.middle, [len(state)])
+        self._supervised, (self._sent,), code = self._supervise(
+            self._supervised, belief, planned, alarms, *steady, measured
+        )
+        stopped = bool(self._supervised[0, self._supervisor.memory.spans["stop"]].item())
+        self.last = Step(STATUSES[int(code.item())], states, inputs, perf_counter() - began, 1, stopped)
+        return self._signals.action(self._sent, self._supervisor.bounds)
+
+    def _best_sequence(self, state: Array, disturbances: Array) -> tuple[Array, Array, float]:
+        """Its states (holds + 1, states), its inputs (holds, inputs) and its cost."""
+        model = self._model
+        is_disturbance = model.signals.is_disturbance
+        acting = np.zeros((self._shape[1], len(model.inputs)))
+        acting[:, is_disturbance] = disturbances
         inputs = self._rng.uniform(self._low, self._high, self._shape)
-        paths, costs = [np.tile(estimator.state, (self._shape[1], 1))], np.zeros(self._shape[1])
+        paths = [np.tile(state, (self._shape[1], 1))]
+        costs = np.zeros(self._shape[1])
         with np.errstate(all="ignore"):
             for held in inputs:
                 acting[:, ~is_disturbance] = held
@@ -89,13 +122,4 @@ class RandomShooting:
                 paths.append(states)
                 costs += self._cost(dict(zip(model.signals.variables, [*paths[-1].T, *acting.T])))
         best = int(np.where(np.isfinite(costs), costs, np.inf).argmin())
-        diverges = not np.isfinite(costs[best])
-        if diverges or self._estimator.is_blind:
-            inputs[:, best] = self._scales.neutral
-        action = signals.action(inputs[0, best], float32_bounds(self._low, self._high))
-        self._estimator.last_input = signals.inputs_of(action)
-        status = status_of(self._estimator.alarms | {"diverged": diverges})
-        self.last = Step(
-            status, np.array([states[best] for states in paths]), inputs[:, best], perf_counter() - began, 1
-        )
-        return action
+        return np.array([states[best] for states in paths]), inputs[:, best], costs[best]

@@ -78,7 +78,8 @@ class _Machines:
             if not is_rotation(state[self._signals.rotation_columns]).all():
                 raise EqlctlError(f"a start needs a unit quaternion in each of {listing(self._signals.rotations)}")
             self.states[row] = self._tidy(self.model.completed(state) if len(state) == len(logged) else state)
-        self._steps[rows], self._sent[:, rows] = 0, self._signals.neutral()
+            self._sent[:, row] = self._signals.neutral(state=self.states[row])
+        self._steps[rows] = 0
 
     def step(self, actions: Any, rows: Callable[[Array], Any]) -> tuple[Array, Array, Array, Array]:
         """Rewards, and whether each machine terminated, was truncated, or diverged. `rows` shapes a rule's values."""

@@ -3,7 +3,7 @@
 import casadi as ca
 
 from eqlctl.arrays import Array
-from eqlctl.controllers.monitoring.watch import SURE
+from eqlctl.controllers.problem.scales import SURE
 from eqlctl.controllers.symbolic.memory import Memory
 
 CHANGE_RADIANS, DRIFT_RADIANS = 60.0, 1e5  # in which a parameter may change wholly: once it shows a trend, and else

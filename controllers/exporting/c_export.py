@@ -4,18 +4,19 @@ import math
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal, get_args
+from typing import Any, Literal
 
 import casadi as ca
 import jinja2
 
 from eqlctl.arrays import Array
-from eqlctl.controllers.episode import Status
 from eqlctl.controllers.exporting.c_step import Standalone
 from eqlctl.controllers.mpc import MPC
 from eqlctl.controllers.problem.trust import require_trusted
+from eqlctl.controllers.status import STATUSES
 from eqlctl.errors import EqlctlError, require_known
 from eqlctl.files import PathLike, write_together
+from eqlctl.interrupts import interruptible
 from eqlctl.model.form import SIDES
 from eqlctl.model.model import Model
 
@@ -26,6 +27,7 @@ _MATHS += r"|copysign|remainder))\("
 _FRACTION = r"(?<![\w.])(\d+\.\d*(?:e[+-]?\d+)?|\d+e[+-]?\d+)(?![\w.])"
 
 
+@interruptible()
 def export_c(
     source: Model | MPC,
     folder: PathLike,
@@ -36,8 +38,9 @@ def export_c(
 ) -> list[Path]:
     """Write `name.c` and `name.h`: the model's rates, and for an `MPC` also its step and a setter for its target.
 
-    The C step estimates the state and improves the plan by one iteration. It makes no search for a new plan. The first
-    plan begins at `start`; by default, where the first trial began. This resets the `MPC`.
+    The C step is the one that Python runs, without the search for a new plan. Its first call chooses between a stored
+    plan and two fresh ones. The stored one begins at `start`; by default, where the first trial began. This resets the
+    `MPC`.
 
     With `precision="single"` every number and every operation is a `float`.
 
@@ -64,13 +67,13 @@ def export_c(
     fields |= {"states": len(model.states), "inputs": len(commands), "rate_inputs": len(model.inputs)}
     fields |= {side: _numbers(ends) for side, ends in zip(SIDES, model.bound_rows)}
     if isinstance(source, MPC):
-        standalone, observes, outputs = Standalone(source, start), source.estimator.sensors.observes, source.outputs
+        standalone, observes, outputs = Standalone(source, start), source.step.observer.sensors.observes, source.outputs
         functions |= {"step": standalone.step(f"{name}_control"), "setter": standalone.setter(f"{name}_aim")}
         functions |= {"outputs": _renamed(outputs.function, f"{name}_measure")} if outputs.names else {}
         arrays |= {"observation": observes, "inputs": commands, "target": list(source.target)}
         arrays |= {"disturbances": standalone.told, "outputs": outputs.names}
         memory, work = len(standalone.first), max(each.sz_w() for each in functions.values())
-        statuses = [f"{name}_{each} = {code}" for code, each in enumerate(get_args(Status)) if each != "not_converged"]
+        statuses = [f"{name}_{each} = {code}" for code, each in enumerate(STATUSES) if each != "not_converged"]
         fields["controller"] = {
             "observations": len(observes),
             "targets": len(source.target),
@@ -79,6 +82,7 @@ def export_c(
             "statuses": ", ".join(statuses).upper(),
             "first": _numbers(standalone.first),
             "memory": memory,
+            "stop": standalone.stop_place,
             "work": work,
             "bytes": width * (2 * memory + work),
         }

@@ -24,11 +24,22 @@ class Goal:
     """Attributes:
     aim: the vector that `Aiming` lays out.
     course: (stages + 1, ·) a row of `Stages.course` for each stage.
+    allowed: (2, quantities) the least and the most that a target may be: within the limits, and where the model holds.
     """
 
-    def __init__(self, stages: Stages, aiming: Aiming, weights: Mapping[str, float], horizons: Sequence[int]) -> None:
+    def __init__(
+        self,
+        stages: Stages,
+        aiming: Aiming,
+        weights: Mapping[str, float],
+        horizons: Sequence[int],
+        trusted: Mapping[str, tuple[float, float]],
+    ) -> None:
         self._task, self._layout, self._own_weights = stages.task, aiming.layout, weights
         require_known(weights, self._task.quantities.names, "name in weights")
+        quantities = self._task.quantities
+        low, high = np.transpose([trusted.get(name, (-np.inf, np.inf)) for name in quantities.names])
+        self.allowed = np.array([np.maximum(low, quantities.low), np.minimum(high, quantities.high)])
         self._aim, self._settle, self._renew = map(Buffered, (aiming.aim, aiming.settle, aiming.renew))
         self._spans, self._columns = aiming.layout.spans, stages.course.spans
         self.aim, self.course = np.zeros(aiming.layout.size), np.zeros((horizons[-1] + 1, stages.course.size))
@@ -65,36 +76,31 @@ class Goal:
     def begin(self, time: float, state: Array, parameters: Array) -> None:
         """Aim from this state, and lay the course from the stage that begins at `time`."""
         self.aim[:] = self._aim(self.wish(time), state, self._values(parameters, 0))[0]
-        self._hold()
+        self.hold()
         stays, must_rest = (self.aim[self._spans[name]] for name in ("stays", "must_rest"))
         self._is_carrier = stays * must_rest * (1 - self._task.model.is_position)
         for stage in range(len(self.course) * self.is_moving):
             self._refer(stage, max(0, stage - 1), time, parameters)
 
     def follow(self, time: float, shift: bool, parameters: Array, stages: int) -> None:
-        """Keep up with a moving target and with changing values, a little at each step. Plans have that many stages."""
-        task, is_varying = self._task, bool(self._task.parameters or self._task.disturbances)
-        if self.is_moving and shift:
+        """Keep up with a moving target, a little at each step. Plans have that many stages."""
+        task = self._task
+        if shift:
             kept = slice(self._columns["disturbances"].start)
             self.course[:-1, kept] = self.course[1:, kept]
             self._refer(len(self.course) - 1, -2, time, parameters)
-        if self.is_moving and is_varying:
+        if task.parameters or task.disturbances:
             self._turn = (self._turn + 1) % min(RENEWED_REFERENCES, stages + 1)
             self._refer(self._turn, max(0, self._turn - 1), time, parameters)
-        if (shift and (self.is_moving or task.reads_time)) or (is_varying and not self.is_moving):
-            if self.is_moving:
-                self.aim[:] = self._near(0, time)
+        if shift:
+            self.aim[:] = self._near(0, time)
             self.aim[self._spans["time"]] = time + stages * task.seconds
             end = self.course[stages, self._columns["reference"]]
             self.aim[:] = self._renew(self.aim, self._values(parameters, 0), end)[0]
-            if not self.is_moving:
-                self._hold()
 
     def can_follow(self, time: float) -> bool:
-        """Whether the target can be held. One that moves must be within its limits, and a pose must give it."""
-        if not self.is_moving:
-            return self.is_holdable
-        low, high, sizes = self._task.quantities.low, self._task.quantities.high, self._task.quantities.size
+        """Whether a moving target is where it is allowed to be, and a pose gives it."""
+        (low, high), sizes = self.allowed, self._task.quantities.size
         rest, wanted = self.rest, self.aim[self._spans["wanted"]]
         is_within = all(
             low[place] <= course(time) <= high[place] for place, course in zip(self._targeted, self._courses)
@@ -111,12 +117,12 @@ class Goal:
         return aim
 
     def _write_target(self, aim: Array, time: float) -> None:
-        """A course that is not finite, or beyond a limit, stands still."""
+        """A course that is not finite, or not allowed, stands still."""
         quantities, model = self._task.quantities, self._task.model
         wanted, speeds = aim[self._spans["wanted"]], aim[self._spans["speeds"]]
         for place, course in zip(self._targeted, self._courses):
             if math.isfinite(value := course(time)):
-                wanted[place] = min(max(value, quantities.low[place]), quantities.high[place])
+                wanted[place] = min(max(value, self.allowed.item(0, place)), self.allowed.item(1, place))
             is_angle = quantities.names[place] in model.angles
             is_free = wanted[place] == value and place not in self._rates
             speed = rate_of(course, model.dt, 1.0, is_angle, time) if is_free else 0.0
@@ -125,7 +131,8 @@ class Goal:
     def _values(self, parameters: Array, stage: int) -> Array:
         return np.concatenate([parameters, self.course[stage, self._columns["disturbances"]]])
 
-    def _hold(self) -> None:
+    def hold(self) -> None:
+        """Lay the course on the aim's steady state."""
         self.course[:, self._columns["reference"]] = self.rest
         self.course[:, self._columns["settled_at"]] = self.aim[self._spans["settled_at"]]
 

@@ -8,7 +8,7 @@ import numpy as np
 
 from eqlctl.arrays import Array, wrap
 from eqlctl.controllers.planning.limits import FIRST_WIDTH
-from eqlctl.controllers.planning.realtime import HUGE_COST, LEAST_DAMPING, MOST_DAMPING, Solver
+from eqlctl.controllers.planning.realtime import LEAST_DAMPING, MOST_DAMPING, Solver
 from eqlctl.controllers.planning.stages import Stages
 from eqlctl.controllers.symbolic.layout import Layout
 from eqlctl.model.buffered import Buffered
@@ -71,18 +71,22 @@ class Plan:
             own[:] = other.layout.view(other.vector, name)[: len(own)]
 
     def improve(self, situation: Situation, shift: bool = False) -> None:
-        (plan, now, aim, course), before = self.solver.inputs, self._summary.item(0)
+        _, now, aim, course = self.solver.inputs
         now[...], aim[...], course[...] = situation.now, situation.aim, situation.course[: self.stages + 1]
         now[0, 0] = shift
         self.solver.run()
-        plan[...] = self.solver.outputs[0]
+        self.update(self.solver.outputs[0], 1)
+
+    def update(self, vector: Array, iterations: int) -> None:
+        """Take the result of that many iterations."""
+        before = self._summary.item(0)
+        self.vector[:] = vector
         damping, self.cost, self.saved, *flags = self._summary.tolist()
-        self.arrives, self.keeps_limits, diverges, self.is_early, self.ends_near = flags
-        self.diverges = diverges or self.cost >= HUGE_COST
+        self.arrives, self.keeps_limits, self.diverges, self.is_early, self.ends_near = flags
         # A step that saves nothing shows convergence only if it was a full one and hardly damped.
         is_free = damping <= min(before, 1.0)
         self.is_settled = self.saved < CONVERGED and (is_free or before >= MOST_DAMPING)
-        self.iterations += 1
+        self.iterations += iterations
 
 
 class Planner:
@@ -103,6 +107,16 @@ class Planner:
     @property
     def buffers(self) -> list[Buffered]:
         return [plan.solver for pair in self._plans.values() for plan in pair]
+
+    @property
+    def iterations(self) -> dict[int, ca.Function]:
+        """Stages → the iteration on plans of each horizon."""
+        return {stages: self._plans[stages][0].solver.function for stages in self.horizons}
+
+    @property
+    def unused(self) -> Plan:
+        """For a step that will not plan."""
+        return self._spare(self.horizons[0], None)
 
     def restart(self) -> None:
         self._queue: list[tuple[int, Array | None]] = []

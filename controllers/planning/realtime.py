@@ -114,7 +114,7 @@ class Solver:
             saved += change
 
         new.states, new.inputs = ca.horzcat(start, followed.later), followed.inputs
-        verdict = self._verdict(new.states, followed.breaches, data, aim)
+        verdict = self._verdict(new.states, followed, data, aim)
         new.flags = ca.vertcat(followed.cost, saved / (ca.fabs(best.cost) + 1), verdict)
         return ca.Function(f"iteration_{stages}", [memory, *situation], [layout.join(new)])
 
@@ -161,12 +161,13 @@ class Solver:
         run = ca.Function("run", [start, states, inputs, data, laws, *lqr, length], found._replace(cost=cost))
         return run.expand() if unrolled else run
 
-    def _verdict(self, states: ca.MX, breaches: ca.MX, data: ca.MX, aim: Any) -> ca.MX:
+    def _verdict(self, states: ca.MX, run: Run, data: ca.MX, aim: Any) -> ca.MX:
         """Whether the plan arrives, keeps the limits, diverges, has arrived by half-way, and ends near the reference.
 
         To arrive it must keep the limits too, but one that is broken already is excused for a quarter of the plan.
         """
-        task, stages = self.task, breaches.size2()
+        task, breaches = self.task, run.breaches
+        stages = breaches.size2()
         keeps_limits = ca.mmax(breaches) == 0
         is_outside = ca.mmax(ca.vertcat(0, task.quantities.excess_at(states[: task.states, 0]))) > 0
         returns = is_outside * (ca.mmax(breaches[stages // 4 :]) == 0)
@@ -174,7 +175,8 @@ class Solver:
         arrives *= ca.logic_or(keeps_limits, returns)
         late = np.linspace(stages // 2, stages, 4).astype(int).tolist()
         farthest = ca.mmax(self._reach.map(len(late))(states[:, late], data[:, late]))
-        return ca.vertcat(arrives, keeps_limits, farthest > FAR / 2, farthest < sweeps.ARRIVED / 2, ends_near)
+        diverges = ca.logic_or(farthest > FAR / 2, run.cost >= HUGE_COST)
+        return ca.vertcat(arrives, keeps_limits, diverges, farthest < sweeps.ARRIVED / 2, ends_near)
 
 
 def _shifted(table: ca.MX, shift: ca.MX, last: ca.MX | None = None) -> ca.MX:

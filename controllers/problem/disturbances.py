@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from eqlctl.arrays import Array
-from eqlctl.controllers.monitoring.watch import HUGE
 from eqlctl.controllers.problem.courses import samples_of
+from eqlctl.controllers.problem.scales import HUGE
 from eqlctl.data.signals import Sensors
 from eqlctl.errors import EqlctlError, listing, require_known
 from eqlctl.model.estimates import Estimates
@@ -59,8 +59,8 @@ class Forecaster:
         self._late, self._stride, self._stages = round(delay / model.dt), stride, stages
         self._plausible = np.reshape(list(plausible(model).values()), (-1, 2)).T
 
-    def __call__(self, entries: Array, given: Any, step: int, phase: int, last: Array) -> Forecast:
-        """`phase` steps of the first stage have gone. `last` stands in for a present value that is not plausible.
+    def __call__(self, entries: Array, given: Any, step: int, phase: int, last: Array | None) -> Forecast:
+        """`phase` steps of the first stage have gone. `last`, or the usual value, replaces an implausible one.
 
         A sequence begins at this step, and a function takes the seconds since the reset.
         """
@@ -70,6 +70,7 @@ class Forecaster:
         table = self._values(entries, given, step, np.concatenate([*near, (edges[:-1] + edges[1:] - 1) / 2]))
         is_plausible = (self._plausible[0] <= table) & (table <= self._plausible[1])
         present = table[0].copy()
+        last = self._plausible.mean(axis=0) if last is None else last
         table = np.where(is_plausible, table, np.where(is_plausible[0], present, last))
         coming, *samples, means = np.split(table, np.cumsum(list(map(len, near))))
         wander = np.zeros_like(means)

@@ -15,6 +15,8 @@ from eqlctl.model.model import Model
 from eqlctl.model.stepping import ACCURATE, STABLE, Stepping
 
 FAR = 1e3  # sizes from the middle at which a prediction counts as diverged
+HUGE = 1e15  # no sensor reads more, and squares of it stay finite
+SURE = 5.0  # deviations that noise does not reach
 MOST_SUBSTEPS = 16
 QUICK = 0.8  # time constants in a step, beyond which neither a cubic nor the midpoint rule can follow a decay
 ROTATION_SIZE = 0.5  # by which a turn of one radian moves a quaternion
@@ -32,7 +34,7 @@ class Scales:
     low, high: (states + inputs,) the limits; infinite where there are none.
     middle, size: (states + inputs,) a typical value, and a deviation from it that counts as large.
     is_sized: (states + inputs,) whether data or limits show that size. Otherwise it is a guess.
-    neutral: (inputs,) those within the limits that come nearest to zero at the machine.
+    neutral: (inputs,) the safe values, within the limits. A set-point has the middle of its range.
     push: (states,) by how much full input typically changes each rate.
     pace: 1/s, the fastest motion that a plan has to follow.
     stiffness: 1/s, the fastest motion of any kind, decays included. decays: (states,) each one's own.
@@ -48,6 +50,11 @@ class Scales:
     pace: float
     stiffness: float
     decays: Array
+
+    @property
+    def half_ranges(self) -> Array:
+        """(inputs,)"""
+        return (self.high - self.low)[len(self.push) :] / 2
 
     def stepping(self, seconds: float, longest: float = STABLE, own: int = 0) -> Stepping:
         """With substeps of at most `longest` time constants, and up to the model's `own` number for accuracy."""
@@ -138,15 +145,13 @@ def _bounds(model: Model, limits: Limits) -> tuple[Array, Array]:
 
 
 def _input_limits(model: Model, name: str, least: float, most: float) -> tuple[float, float]:
-    """They replace the range that a log covered, but must lie within bounds that were declared."""
-    signals, column = model.signals, model.inputs.index(name)
-    own, space = signals.input_bounds[column], signals.action_space
+    """They replace the range of a log or of narrowed trials, but must lie within bounds that were declared."""
+    signals = model.signals
+    own = signals.input_bounds[model.inputs.index(name)]
     least, most = (own_end if np.isinf(end) else end for end, own_end in zip((least, most), own))
-    low, high = own
-    if model.record and name in model.record.logged_bounds and not signals.action_values:
-        if not space:
-            return least, most
-        low, high = space.low[column], space.high[column]
+    if model.record and name in model.record.logged_bounds and not (signals.action_values or signals.action_space):
+        return least, most
+    low, high = signals.declared_bounds[name]
     if max(low - least, most - high) > _FLOAT32_ROUNDING * (high - low):
         raise EqlctlError(
             f"the limits of {name!r}, ({least:g}, {most:g}), reach beyond its declared bounds, ({low:g}, {high:g})"

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Mapping
 
+import casadi as ca
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -44,6 +45,35 @@ def require_radians(model: Model, what: str, values: Mapping[str, ArrayLike]) ->
             raise EqlctlError(
                 f"the {what} of {name!r}, {largest:.3g}, looks like degrees, but the log's degrees were converted; "
                 f"give it in radians, as {np.radians(largest):.3g}"
+            )
+
+
+def trusted_ranges(model: Model) -> dict[str, tuple[float, float]]:
+    """Where a target may lie, for each state but an angle in which a learned and inexact model is nonlinear.
+
+    Far from its data, a polynomial that stands in for another shape can hide a runaway.
+    """
+    if not model.record or model.record.verdict == "exact":
+        return {}
+    x, u = (dynamics := model.to_casadi()).sx_in()
+    slopes = ca.jacobian(dynamics(x, u), x)
+    found = {}
+    for column in np.flatnonzero(~(model.signals.is_angle | model.signals.is_rotation)).tolist():
+        if ca.depends_on(slopes[:, column], x[column]):
+            low, high = model.usual_ranges[column].tolist()
+            found[model.states[column]] = low - FAR_OUTSIDE * (high - low), high + FAR_OUTSIDE * (high - low)
+    return found
+
+
+def require_near_the_data(trusted: Mapping[str, tuple[float, float]], target: Mapping[str, ArrayLike]) -> None:
+    """`trusted` is from `trusted_ranges`."""
+    for name in (each for each in target if each in trusted):
+        low, high = trusted[name]
+        values = np.ravel(target[name])
+        for value in values[np.isfinite(values) & ((values < low) | (values > high))]:
+            raise EqlctlError(
+                f"the target of {name!r}, {value:.3g}, is far outside the data, where a model that is not exact and "
+                f"is nonlinear in it cannot be trusted; stay within {low:.3g} to {high:.3g}, or record trials there"
             )
 
 

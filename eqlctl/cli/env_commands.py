@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -30,6 +31,8 @@ def swingup(
     hidden: options.Hidden = 0,
     target: options.Target = None,
     limits: options.Limits = None,
+    neutral: options.Neutral = None,
+    excitation: options.Excitation = 1.0,
 ) -> None:
     """Take random trials, learn the equations, then swing up and balance with them."""
     from eqlctl.controllers.problem.trust import objection
@@ -48,6 +51,8 @@ def swingup(
         hidden=hidden,
         target=options.numbers(target, "--target"),
         limits=options.ranges(limits, "--limits"),
+        neutral=options.neutral(neutral),
+        excitation=excitation,
     )
     with _keeping_trials(out and out / "trials.npz"):
         result = swing_up(job, out)
@@ -79,6 +84,8 @@ def collect(
     action_values: options.ActionValues = None,
     order: options.Order = None,
     limits: options.Limits = None,
+    neutral: options.Neutral = None,
+    excitation: options.Excitation = 1.0,
 ) -> None:
     """Record random trials from an env, within its limits."""
     import eqlctl
@@ -95,6 +102,8 @@ def collect(
             dt=dt,
             order=order,
             limits=options.ranges(limits, "--limits"),
+            neutral=options.neutral(neutral),
+            excitation=excitation,
         )
     eqlctl.save_trials(collected, out)
     print(f"Wrote {len(collected)} trials, {sum(trial.seconds for trial in collected):.3g} s in all, to {out}")
@@ -114,6 +123,8 @@ def control(
     observes: options.Observes = None,
     dt: options.Step = None,
     action_values: options.ActionValues = None,
+    neutral: options.Neutral = None,
+    on_fault: options.OnFault = "auto",
     out: Annotated[Path | None, typer.Option(help="A folder for the pictures and the report.")] = None,
 ) -> None:
     """Drive an env to a target with a saved model."""
@@ -123,7 +134,8 @@ def control(
 
     loaded = eqlctl.load(model)
     with make_env(env, options.env_arguments(env_arg)) as made:
-        fitted = fitted_to(made, loaded, options.observed(observes), dt, options.actions(action_values))
+        declared = replace(loaded, signals=loaded.signals.with_neutral(options.neutral(neutral)))
+        fitted = fitted_to(made, declared, options.observed(observes), dt, options.actions(action_values))
         outcome = run(
             fitted,
             made,
@@ -132,6 +144,7 @@ def control(
             seconds=seconds,
             seed=seed,
             tolerances=options.numbers(tolerance, "--tolerance") or None,
+            on_fault=options.on_fault(on_fault),
         )
     print(f"{outcome.summary} Return: {outcome.episode.reward:.6g}.")
     if out:

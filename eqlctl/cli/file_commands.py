@@ -137,6 +137,8 @@ def export(
     start: Annotated[
         list[str] | None, typer.Option(metavar="NAME=VALUE,...", help="Where the first plan begins.")
     ] = None,
+    neutral: options.Neutral = None,
+    on_fault: options.OnFault = "auto",
     name: Annotated[str, typer.Option(help="The prefix of the C files and functions.")] = "eqlctl",
     precision: Annotated[Literal["double", "single"], typer.Option(help="That of the C code.")] = "double",
 ) -> None:
@@ -145,12 +147,15 @@ def export(
     from eqlctl.model.export.source import python_source
 
     options.require_apart([] if to == Format.C else [out], [model])
-    if ((target or precision != "double") and to != Format.C) or ((limits or start) and not target):
-        raise EqlctlError("--target and --precision are for --to c alone, and --limits and --start need --target")
+    if ((target or precision != "double") and to != Format.C) or (
+        (limits or start or neutral or on_fault != "auto") and not target
+    ):
+        raise EqlctlError("--target and --precision are for --to c alone, and the controller's options need --target")
     loaded, paths = eqlctl.load(model), [out]
     if to == Format.C:
         goal, kept = options.numbers(target, "--target"), options.ranges(limits, "--limits")
-        source = eqlctl.MPC(loaded, target=goal, limits=kept) if target else loaded
+        safety = {"neutral": options.neutral(neutral), "on_fault": options.on_fault(on_fault)}
+        source = eqlctl.MPC(loaded, target=goal, limits=kept, **safety) if target else loaded
         paths = eqlctl.export_c(source, out, name=name, start=options.numbers(start, "--start"), precision=precision)
     elif to == Format.MJCF:
         write_bytes(out, mjcf(loaded).encode())

@@ -38,6 +38,16 @@ Hidden = Annotated[int, Option(help="The most unmeasured states to add.")]
 Step = Annotated[float | None, Option(help="Seconds per step, for an env that has no dt.")]
 Target = Annotated[list[str] | None, Option(metavar="NAME=VALUE,...", help="The states to reach, such as x=0,theta=0.")]
 Limits = Annotated[list[str] | None, Option(metavar="NAME=LOW:HIGH,...", help="Limits to keep, such as x=-2.2:2.2.")]
+Neutral = Annotated[
+    list[str] | None,
+    Option(
+        metavar="NAME=VALUE,...", help="Each input's safe value, or the state whose set-point it is: heat=0.2,goal=q."
+    ),
+]
+Excitation = Annotated[float, Option(help="The largest share of each input's half-range that is random.")]
+OnFault = Annotated[
+    str, Option(help="What to send once control is lost: auto, neutral, hold, continue, or NAME=VALUE,...")
+]
 
 
 def names(text: str | None) -> list[str]:
@@ -90,6 +100,21 @@ def require_apart(outputs: list[Path], inputs: list[Path], kind: str = "") -> No
 
 def numbers(texts: list[str] | None, option: str) -> dict[str, float]:
     return {name: _number(value, option) for text in texts or () for name, value in _pairs(names(text), option)}
+
+
+def neutral(texts: list[str] | None) -> dict[str, float | str]:
+    """A value that is no number is a state's name."""
+    found: dict[str, float | str] = {}
+    for name, value in _pairs([item for text in texts or () for item in names(text)], "--neutral"):
+        try:
+            found[name] = _number(value, "--neutral")
+        except EqlctlError:
+            found[name] = value
+    return found
+
+
+def on_fault(text: str) -> Any:
+    return numbers([text], "--on-fault") if "=" in text else text
 
 
 def ranges(texts: list[str] | None, option: str) -> dict[str, tuple[float, float]]:

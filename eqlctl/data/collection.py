@@ -4,6 +4,7 @@ import tempfile
 import uuid
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -18,12 +19,13 @@ from eqlctl.data.exploring.guard import Guard, View
 from eqlctl.data.exploring.steering import Steering
 from eqlctl.data.inference import with_inferred_names
 from eqlctl.data.limits import Limits, narrowed
+from eqlctl.data.neutral import Rest, after_the_end
 from eqlctl.data.rates import with_rates
 from eqlctl.data.rotations import Rotations, is_rotation
-from eqlctl.data.signals import Signals, as_names, float32_bounds, rate_names
+from eqlctl.data.signals import Neutral, Signals, as_names, float32_bounds, rate_names
 from eqlctl.data.storage import save_trials
 from eqlctl.data.trial import Trial
-from eqlctl.data.wrappers import Tap, neutral_on_failure
+from eqlctl.data.wrappers import Tap
 from eqlctl.errors import EqlctlError, listing, require_positive, require_whole
 
 MAX_STEPS = 10_000_000
@@ -44,11 +46,13 @@ def collect(
     order: int | None = None,
     limits: Limits | None = None,
     policy: Callable[[Any], Any] | None = None,
+    neutral: Neutral | None = None,
+    excitation: float = 1.0,
 ) -> list[Trial]:
     """Drive `env` with random actions: over their whole range, or from small ones upward if it has limits to keep.
 
-    Each trial ends on a neutral input. So does a broken limit, an error or Ctrl-C: the exception then has what was
-    recorded as `.trials`, and a note that names a file with a copy.
+    Each trial ends on a neutral input. So does a limit that is about to break, an error or Ctrl-C: the exception then
+    has what was recorded as `.trials`, and a note that names a file with a copy.
 
     Args:
         trials: how many to record. An episode that ends early is followed by another, until the time is used.
@@ -64,6 +68,9 @@ def collect(
         limits: state or input name → (low, high); None leaves a side open. The env's own are kept too, except
             those that are named here.
         policy: observation → action, a stabiliser to which the excitation is added.
+        neutral: input name → its safe value, or the name of the state for which it is a set-point. Trials explore about
+            it and end on it. By default it is the env's own, or else the value nearest to zero.
+        excitation: the largest share of each input's half-range that the random part of an input may take.
 
     Examples:
         >>> env = gym.make("Pendulum-v1")
@@ -73,11 +80,14 @@ def collect(
     """
     require_whole(1, trials=trials)
     require_whole(0, seed=seed)
-    require_positive(seconds=seconds)
+    require_positive(seconds=seconds, excitation=excitation)
+    if excitation > 1:
+        raise EqlctlError(f"excitation is a share of each input's half-range, so at most 1, not {excitation!r}")
     if not (policy is None or callable(policy)):
         raise EqlctlError(f"policy must be a function from an observation to an action, not {policy!r}")
     described = partial(describe, env, observes, angles, action_values, rotations=rotations)
-    tap, signals = Tap(env, dt), described(order)
+    signals = described(order).with_neutral({} if neutral is None else neutral)
+    tap = Tap(env, dt)
     if not 1 <= (steps := trials * round(seconds / tap.dt)) <= MAX_STEPS:
         raise EqlctlError(
             f"{trials} trials of {seconds:g} s are {steps} steps of {tap.dt:g} s; collect takes from 1 to {MAX_STEPS}"
@@ -85,15 +95,18 @@ def collect(
     disturbances = tuple(dict.fromkeys(as_names(disturbances)))
     # A wrong name is refused before anything moves.
     described(1).with_disturbances(dict.fromkeys(disturbances, (0, 0)))
-    recorder = _Recorder(tap, signals, {} if limits is None else limits)
+    recorder = _Recorder(tap, signals, {} if limits is None else limits, excitation)
 
     def recorded() -> list[Trial]:
         named = described(1, tap)
-        found = recorder.trials(named.replace(input_bounds=recorder.signals.input_bounds))
+        # Wrappers may have cost a signal its name since.
+        names = dict(zip(signals.sensors.states + signals.inputs, named.variables))
+        safe_inputs = [(names[name], names.get(str(value), value)) for name, value in signals.safe_inputs]
+        found = recorder.trials(named.replace(input_bounds=recorder.signals.input_bounds, safe_inputs=safe_inputs))
         return _with_disturbances(found, disturbances) if disturbances else found
 
     try:
-        with tap, neutral_on_failure(env, recorder.signals):
+        with tap, recorder.rest.on_failure():
             recorder.run(policy, trials, seconds, np.random.default_rng(seed))
         collected = recorded()
         if collected and collected[0].signals.observes is None:
@@ -108,51 +121,79 @@ def collect(
 class _Recorder:
     """Attributes:
     signals: with the inputs' bounds narrowed to their limits.
+    rest: the neutral input.
     """
 
-    def __init__(self, tap: Tap, signals: Signals, limits: Limits) -> None:
+    def __init__(self, tap: Tap, signals: Signals, limits: Limits, excitation: float) -> None:
         own, outer = joined_limits(tap.env, signals, limits)
-        self._tap, self.signals, self._episodes = tap, narrowed(signals, outer), list[tuple[list, list]]()
+        self.signals = narrowed(signals, outer)
+        self.rest = Rest(tap.env, self.signals)
+        self._tap = tap
+        self._excitation = excitation
+        self._episodes: list[tuple[list[Array], list[Array]]] = []
         self._has_own = bool(own.limits)
         self._guard = Guard([own] * self._has_own + [View(signals, outer)])
+        self._explorer: Explorer | None = None
 
     def run(self, policy: Callable[[Any], Any] | None, trials: int, seconds: float, rng: np.random.Generator) -> None:
-        tap, signals, guard, spent = self._tap, self.signals, self._guard, 0
-        bounds, explorer = float32_bounds(*np.transpose(signals.input_bounds)), None
+        """The length of a step is only known after the first."""
+        spent = 0
 
         def allowed() -> int:
-            steps = max(1, round(seconds / tap.dt))
+            steps = max(1, round(seconds / self._tap.dt))
             return min(steps, trials * steps - spent)
 
-        neutral, time_limit = signals.neutral(), getattr(tap.env.spec, "max_episode_steps", None)
-
         while allowed() > 0:
-            observation, applied, taken = tap.reset(int(rng.integers(2**31))), neutral, 0
-            entries, inputs = [_entries(signals, observation, 0)], list[Array]()
-            self._episodes.append((entries, inputs))
-            guard.begin([tap.innermost] * self._has_own + [observation])
-            explorer = explorer or self._explorer(policy, trials * allowed(), rng)
-            explorer.begin(min(allowed(), time_limit or allowed()))
-            while taken < allowed() and not tap.has_ended:
-                taken += 1
-                action = signals.action(
-                    explorer(observation, applied) if taken not in (allowed(), time_limit) else neutral, bounds
-                )
-                applied = signals.inputs_of(action)
-                observation, is_cut_short = tap.step(action)
-                after = _entries(signals, observation, taken)
-                if not is_cut_short:
-                    inputs.append(applied)
-                    entries.append(after)
-                guard.update([tap.innermost] * self._has_own + [observation], tap.dt)
-            spent += taken
+            observation = self._reset(int(rng.integers(2**31)))
+            self._explorer = self._explorer or self._explorer_for(policy, trials * allowed(), rng)
+            spent += self._episode(self._explorer, observation, allowed)
 
-    def _explorer(self, policy: Callable[[Any], Any] | None, budget: int, rng: np.random.Generator) -> Explorer:
+    def _reset(self, seed: int) -> Any:
+        """The first observation that holds a reading."""
+        tap = self._tap
+        observation = tap.reset(seed)
+        self.rest.note(tap.first_reading(observation))
+        for _ in range(tap.empty_observations):
+            observation = tap.step(self.rest.action)[0]
+        return observation
+
+    def _episode(self, explorer: Explorer, observation: Any, allowed: Callable[[], int]) -> int:
+        """Record one, and give the steps that it took."""
+        tap, signals = self._tap, self.signals
+        bounds = float32_bounds(*np.transpose(signals.input_bounds))
+        time_limit = getattr(tap.env.spec, "max_episode_steps", None)
+        entries = [_entries(signals, observation, 0)]
+        inputs: list[Array] = []
+        self._episodes.append((entries, inputs))
+        self._guard.begin(self._views(observation))
+        applied = self.rest.inputs
+        explorer.begin(min(allowed(), time_limit or allowed()), applied)
+        for step in count(1):
+            is_last = step in (allowed(), time_limit)
+            action = self.rest.action if is_last else signals.action(explorer(observation, applied), bounds)
+            applied = signals.inputs_of(action)
+            observation, is_cut_short = tap.step(action)
+            self.rest.note(observation)
+            after = _entries(signals, observation, step)
+            if not is_cut_short:
+                inputs.append(applied)
+                entries.append(after)
+            self._guard.update(self._views(observation), tap.dt)
+            if tap.has_ended or step >= allowed():
+                break
+        if not is_last:
+            after_the_end(self.rest.send)
+        return step
+
+    def _views(self, observation: Any) -> list[Any]:
+        return [self._tap.innermost] * self._has_own + [observation]
+
+    def _explorer_for(self, policy: Callable[[Any], Any] | None, budget: int, rng: np.random.Generator) -> Explorer:
         if policy is not None:
-            return Stabilised(policy, self.signals, self._guard, self._tap, rng, budget)
+            return Stabilised(policy, self.signals, self._guard, self._tap, rng, budget, self._excitation)
         if self._guard.is_limited.any():
-            return Steering(self.signals, self._guard, self._tap, rng, budget)
-        return Unguarded(self.signals, self._tap, rng)
+            return Steering(self.signals, self._guard, self._tap, rng, budget, self._excitation)
+        return Unguarded(self.signals, self._tap, rng, self._excitation)
 
     def trials(self, signals: Signals) -> list[Trial]:
         return [

@@ -6,9 +6,11 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from eqlctl.data.actions import action_space_of
+from eqlctl.data.neutral import with_neutral_of
 from eqlctl.data.rotations import Rotations, as_rotations
 from eqlctl.data.signals import Part, Sensors, Signals, as_names, rate_names
-from eqlctl.data.wrappers import Tap, is_unchanged, with_zero_action
+from eqlctl.data.wrappers import Tap, is_unchanged
 from eqlctl.errors import EqlctlError, require_known
 
 MAX_ENTRIES = 10_000
@@ -27,9 +29,12 @@ def describe(
 
     With a `tap` that has run, the env's own names are kept only for the signals that its wrappers left unchanged.
     """
-    signals, actions = observed(env, observes, angles, order, tap, rotations), _actions(env.action_space, action_values)
+    if isinstance(env, gym.vector.VectorEnv):
+        raise EqlctlError("this is a vector env, whose resets pass for steps; give a single env, as from gym.make")
+    signals = observed(env, observes, angles, order, tap, rotations)
+    actions = _actions(action_space_of(env), action_values)
     inputs = _input_names(env, len(actions["input_bounds"]), signals.states, tap)
-    return with_zero_action(env, signals.replace(inputs=inputs, **actions))
+    return with_neutral_of(env, signals.replace(inputs=inputs, **actions))
 
 
 def observed(

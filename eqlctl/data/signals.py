@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import chain
+from numbers import Real
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -16,6 +17,8 @@ from eqlctl.errors import EqlctlError, listing, require_known
 from eqlctl.schema import Schema
 
 MAX_VARIABLES = 64
+
+Neutral = Mapping[str, float | str]
 
 
 def as_names(names: str | Iterable[Any]) -> tuple[Any, ...]:
@@ -119,6 +122,7 @@ class Signals(Schema):
         action_space: the env's action, if it is a Box.
         action_values: the input that each discrete action stands for; the first action is `first_action`.
         zero_action: the commands that reach the machine as zero, if a wrapper has rescaled them.
+        safe_inputs: each input that has a declared neutral value, with that or the state whose set-point it is.
         derived: states that were computed from their positions, not measured.
         hidden: a model's last states, which nothing measures.
         logged_in_degrees: states that a log held in degrees. They are in radians now.
@@ -141,6 +145,7 @@ class Signals(Schema):
     action_values: tuple[FiniteFloat, ...] = ()
     first_action: int = 0
     zero_action: tuple[FiniteFloat, ...] = ()
+    safe_inputs: tuple[tuple[str, FiniteFloat | str], ...] = ()
     derived: tuple[str, ...] = ()
     hidden: tuple[str, ...] = ()
     logged_in_degrees: tuple[str, ...] = ()
@@ -180,6 +185,9 @@ class Signals(Schema):
         entries = 1 if self.action_values else len(self.action_space.low if self.action_space else commands)
         if entries != len(commands) or len(self.zero_action) not in (0, entries):
             raise EqlctlError(f"an action of {entries} entries does not hold {listing(commands)}")
+        require_known(dict(self.safe_inputs), commands, "input in neutral")
+        positions = [value for _, value in self.safe_inputs if isinstance(value, str)]
+        require_known(positions, self.logged, "state in neutral")
         return self
 
     @property
@@ -244,10 +252,53 @@ class Signals(Schema):
     def observation_bounds(self) -> list[tuple[float, float]]:
         return [pair for part in self.observation_space for pair in zip(part.low, part.high)]
 
-    def neutral(self, bounds: tuple[Array, Array] | None = None) -> Array:
-        """The commands that come nearest to zero at the machine, within their own bounds or these (low, high)."""
-        own = np.reshape(self.input_bounds, (-1, 2))[~self.is_disturbance].T
-        return np.clip(np.array(self.zero_action or 0.0), *(own if bounds is None else bounds))
+    def with_neutral(self, neutral: Neutral) -> Self:
+        """With these safe values beside those that it has."""
+        if not isinstance(neutral, Mapping):
+            raise EqlctlError(f"neutral must map each input to its safe value or to a state's name, not {neutral!r}")
+        require_known(neutral, self.without_disturbances.inputs, "input in neutral")
+        for name, value in neutral.items():
+            if not (isinstance(value, str) or (isinstance(value, Real) and math.isfinite(value))):
+                raise EqlctlError(f"the neutral value of {name!r} must be a number or a state's name, not {value!r}")
+            low, high = self.declared_bounds[name]
+            if not (isinstance(value, str) or low <= float(value) <= high):
+                raise EqlctlError(
+                    f"the neutral value of {name!r}, {value:g}, is outside its bounds ({low:g}, {high:g})"
+                )
+        declared = {name: value if isinstance(value, str) else float(value) for name, value in neutral.items()}
+        merged = tuple((dict(self.safe_inputs) | declared).items())
+        return self if merged == self.safe_inputs else self.replace(safe_inputs=merged)
+
+    @property
+    def declared_bounds(self) -> dict[str, tuple[float, float]]:
+        """Each command's range in the env, of which trials may have used less; or else its own."""
+        space = self.action_space
+        commands = self.without_disturbances
+        return dict(zip(commands.inputs, zip(space.low, space.high) if space else commands.input_bounds))
+
+    @property
+    def set_points(self) -> dict[int, int]:
+        """The column among the commands of each set-point → that of its state."""
+        commands = self.without_disturbances.inputs
+        pairs = ((name, value) for name, value in self.safe_inputs if isinstance(value, str))
+        return {commands.index(name): self.states.index(state) for name, state in pairs}
+
+    def neutral(self, bounds: tuple[Array, Array] | None = None, state: Array | None = None) -> Array:
+        """The safe commands, within their own bounds or these (low, high): as declared, or else zero at the machine.
+
+        A set-point is where `state` has its state. Without one it is in the middle of its bounds.
+        """
+        low, high = np.reshape(self.input_bounds, (-1, 2))[~self.is_disturbance].T if bounds is None else bounds
+        values = np.zeros(len(low)) + (self.zero_action or 0.0)
+        for name, value in self.safe_inputs:
+            column = self.without_disturbances.inputs.index(name)
+            if not isinstance(value, str):
+                values[column] = value
+            elif state is None:
+                values[column] = (low[column] + high[column]) / 2
+            else:
+                values[column] = state[self.states.index(value)]
+        return np.clip(values, low, high)
 
     def flatten(self, observation: Any) -> Array:
         """A float64 copy of an observation, as one row."""

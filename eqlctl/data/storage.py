@@ -14,7 +14,7 @@ from eqlctl.errors import EqlctlError
 from eqlctl.files import PathLike, read_bytes, write_bytes
 from eqlctl.schema import require_format
 
-KIND, FORMAT = "eqlctl trials", 1
+KIND, FORMAT = "eqlctl trials", 2
 MAX_BYTES = 2_000_000_000
 
 
@@ -26,7 +26,8 @@ def save_trials(trials: Trial | Iterable[Trial], path: PathLike) -> None:
     """
     trials = as_trials(trials)
     signals = json.loads(common_signals(trials).model_dump_json(exclude_defaults=True))
-    header = {"kind": KIND, "format": FORMAT, "signals": signals}
+    # The oldest format that holds them, so that earlier releases can read them too.
+    header = {"kind": KIND, "format": FORMAT if "safe_inputs" in signals else 1, "signals": signals}
     header["notes"] = list(dict.fromkeys(note for trial in trials for note in trial.notes))
     with io.BytesIO() as stream:
         np.savez(

@@ -1,9 +1,7 @@
 """What an env's wrappers do to its step, its observations and its actions, found by watching them pass."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from copy import deepcopy
-from functools import reduce, wraps
+from functools import wraps
 from types import TracebackType
 from typing import Any, Self
 
@@ -12,7 +10,6 @@ import mujoco
 import numpy as np
 
 from eqlctl.arrays import Array, wrap
-from eqlctl.data.signals import Signals, float32_bounds
 from eqlctl.errors import EqlctlError, require_positive
 
 MOST_COMPARED = 2000  # steps
@@ -30,32 +27,6 @@ def wrappers(env: gym.Env) -> list[gym.Wrapper]:
 def is_plain(env: gym.Env) -> bool:
     """Whether it has no wrappers but those of `gym.make`."""
     return all(isinstance(each, _PLAIN) for each in wrappers(env))
-
-
-def outer_inputs(env: gym.Env, signals: Signals, inner: float) -> Array:
-    """(inputs,) those that reach the innermost env as this value, through wrappers that rescale the action."""
-    rescalers = [each for each in wrappers(env) if isinstance(each, gym.wrappers.TransformAction)]
-    if not (rescalers and signals.action_space):
-        return np.full(len(signals.inputs), inner)
-    low, high = np.array([signals.action_space.low, signals.action_space.high])
-    passed = []
-    for inputs in (low, (low + high) / 2, high):
-        action = signals.action(inputs, float32_bounds(low, high))
-        passed.append(np.ravel(reduce(lambda action, each: each.action(action), rescalers, action)).astype(float))
-    first, middle, last = passed
-    if first.shape != low.shape or (first == last).any() or not np.allclose(middle - first, last - middle, rtol=1e-4):
-        return np.full(len(signals.inputs), inner)
-    return low + (inner - first) / (last - first) * (high - low)
-
-
-def with_zero_action(env: gym.Env, signals: Signals) -> Signals:
-    zero = outer_inputs(env, signals.without_disturbances, 0.0)
-    return signals.replace(zero_action=zero.tolist() if zero.any() else ())
-
-
-def neutral_action(env: gym.Env, signals: Signals) -> Any:
-    signals = with_zero_action(env, signals.without_disturbances)
-    return signals.action(signals.neutral(), float32_bounds(*np.transpose(signals.input_bounds)))
 
 
 def require_sound_wrappers(wrapped: gym.Env) -> None:
@@ -128,6 +99,16 @@ class Tap:
         observation, self.has_ended = self.env.reset(seed=seed)[0], False
         return observation
 
+    @property
+    def empty_observations(self) -> int:
+        """How many are zeros after each reset, while `DelayObservation` has nothing to give yet."""
+        return sum(each.delay for each in wrappers(self.env) if isinstance(each, gym.wrappers.DelayObservation))
+
+    def first_reading(self, observation: Any) -> Any:
+        """The observation that a reset gave; or the innermost env's, where that one is still empty."""
+        is_alike = self.env.observation_space == self.env.unwrapped.observation_space
+        return self.innermost if self.empty_observations and is_alike else observation
+
     def step(self, action: Any) -> tuple[Any, bool]:
         """The observation, and whether the episode's end cut the step short."""
         self._passed.clear()
@@ -161,27 +142,3 @@ def is_unchanged(inner: Array, outer: Array, is_angle: bool = False) -> bool:
     if is_angle and scatter > SCRAMBLED:
         return False
     return bool(not usual or bias <= SAME * inner.std() + SURE * scatter / np.sqrt(len(inner)))
-
-
-def step_of(env: gym.Env, signals: Signals, dt: float | None) -> float:
-    """Seconds per step. If a wrapper could repeat it, this resets the env and takes one with a neutral input."""
-    with Tap(env, dt) as tap:
-        if dt is None and not is_plain(env):
-            tap.reset(None)
-            tap.step(neutral_action(env, signals))
-    return tap.dt
-
-
-@contextmanager
-def neutral_on_failure(env: gym.Env, signals: Signals) -> Iterator[None]:
-    """If anything stops the block, Ctrl-C included, one more step takes the input off the machine."""
-    try:
-        yield
-    except BaseException as error:
-        try:
-            env.step(neutral_action(env, signals))
-        except gym.error.ResetNeeded:
-            pass  # nothing was ever sent
-        except Exception as failure:
-            error.add_note(f"The env failed to take a neutral input ({failure!r}): check that the machine is off.")
-        raise

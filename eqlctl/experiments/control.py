@@ -9,6 +9,7 @@ import numpy as np
 
 from eqlctl.arrays import Array, wrap
 from eqlctl.controllers.episode import Episode, has_states_of, run_episode
+from eqlctl.controllers.monitoring.fallback import OnFault
 from eqlctl.controllers.mpc import MPC
 from eqlctl.data.limits import Limits
 from eqlctl.errors import EqlctlError, require_positive, require_whole
@@ -39,17 +40,18 @@ def control(
     seconds: float,
     seed: int,
     tolerances: Mapping[str, float] | None = None,
+    on_fault: OnFault = "auto",
 ) -> Outcome:
     """Run the default MPC, and judge it on the env's states.
 
-    It succeeds if no stop is touched, no limit is broken, and each judged state stays within its tolerance for the
-    last 5 s (the last half of a shorter run). If the env ends the episode, it succeeds only if it has just come
-    within tolerance, as at a goal. By default every targeted state is judged: an angle to 0.2 rad, any other to 5% of
-    its first distance from the target, but to between 1% and 10% of its size.
+    It succeeds if the controller does not give up, no stop is touched, no limit is broken, and each judged state stays
+    within its tolerance for the last 5 s (the last half of a shorter run). If the env ends the episode, it succeeds
+    only if it has just come within tolerance, as at a goal. By default every targeted state is judged: an angle to
+    0.2 rad, any other to 5% of its first distance from the target, but to between 1% and 10% of its size.
     """
     require_positive(seconds=seconds)
     require_whole(0, seed=seed)
-    policy = MPC(model, target=target, limits=limits)
+    policy = MPC(model, target=target, limits=limits, on_fault=on_fault)
     names = [name for name in target if name in model.signals.sensors.states]
     if not set(tolerances or ()) <= set(names) or not names:
         raise EqlctlError("a run is judged on states that are both targeted and observed")
@@ -72,6 +74,8 @@ def control(
         if not miss <= most
     ]
     causes += ["an end stop was touched"] * episode.touched_stop + list(_breaches(episode, limits, policy.sizes))
+    if episode.stopped:
+        causes.insert(0, f"the controller stopped at {lasted:.3g} s with the status {episode.statuses[-1]}")
     if episode.terminated and (causes or lasted - settled > lasted / 2):
         causes.append(f"the env ended the episode at {lasted:.3g} s")
     if not causes:
@@ -84,7 +88,7 @@ def control(
         statuses = ", ".join(f"{status} {count}" for status, count in Counter(episode.statuses).most_common())
         summary = f"Failed: {'; '.join(causes)}. Controller status by steps: {statuses}."
         distances = (episode.misses(judged) / allowed).max(axis=1)
-        if not episode.terminated and distances[-1] == distances.min() and (worst > allowed).any():
+        if not (episode.terminated or episode.stopped) and distances[-1] == distances.min() and (worst > allowed).any():
             summary += " It was still closing in, so try more --seconds."
     picture = getattr(env.unwrapped, "picture", None) if has_states_of(env, model.signals) else None
     return Outcome(episode, dict(target), limits, not causes, summary, picture)

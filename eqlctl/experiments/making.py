@@ -10,8 +10,8 @@ import gymnasium as gym
 from eqlctl.data.description import describe
 from eqlctl.data.exploring.declared import declared_limits
 from eqlctl.data.limits import narrowed
+from eqlctl.data.neutral import step_of
 from eqlctl.data.signals import Signals
-from eqlctl.data.wrappers import step_of
 from eqlctl.errors import EqlctlError, listing
 from eqlctl.model.model import Model
 
@@ -57,7 +57,16 @@ def fitted_to(
     ]
     unseen = tuple(name for name in own.logged if name not in theirs.states)
     states = {"states": theirs.states + unseen + own.hidden, "derived": unseen, "hidden": own.hidden}
-    signals = theirs.replace(inputs=inputs, angles=own.angles, rotations=own.rotations, input_bounds=bounds, **states)
+    renamed = dict(zip(theirs.inputs, inputs))
+    safe_inputs = {renamed[name]: value for name, value in theirs.safe_inputs} | dict(own.safe_inputs)
+    signals = theirs.replace(
+        inputs=inputs,
+        safe_inputs=tuple(safe_inputs.items()),
+        angles=own.angles,
+        rotations=own.rotations,
+        input_bounds=bounds,
+        **states,
+    )
     if dt is None and own.observation_space and getattr(env.unwrapped, "dt", None) is None:
         dt = model.dt
     return replace(model, signals=signals, dt=step_of(env, signals, dt))

@@ -12,6 +12,7 @@ from eqlctl.controllers.problem.trust import objection
 from eqlctl.data.collection import collect
 from eqlctl.data.description import describe
 from eqlctl.data.limits import Limits
+from eqlctl.data.signals import Neutral
 from eqlctl.data.storage import save_trials
 from eqlctl.data.trial import Trial
 from eqlctl.envs.plant import Plant
@@ -45,6 +46,8 @@ class SwingUp:
     hidden: int = 0
     target: Mapping[str, float] | None = None
     limits: Limits | None = None
+    neutral: Neutral | None = None
+    excitation: float = 1.0
 
 
 @dataclass(frozen=True)
@@ -86,6 +89,8 @@ def swing_up(job: SwingUp, out: Path | None = None) -> Result:
                 action_values=job.action_values,
                 order=job.order,
                 limits=job.limits,
+                neutral=job.neutral,
+                excitation=job.excitation,
             )
             if out:
                 save_trials(trials, out / "trials.npz")

@@ -16,7 +16,7 @@ from eqlctl.model.stepping import Stepping
 from eqlctl.model.trees import symbols_of
 from eqlctl.schema import Schema, require_format
 
-KIND, FORMAT = "eqlctl model", 2
+KIND, FORMAT = "eqlctl model", 3
 MAX_BYTES = 5_000_000
 
 
@@ -31,6 +31,9 @@ class SavedModel(Schema):
 
     def write(self, path: PathLike) -> None:
         document = {"kind": KIND, "format": FORMAT, **json.loads(self.model_dump_json())}
+        if not self.signals.safe_inputs:  # the oldest format that holds it, so that earlier releases can read it too
+            document["format"] = 2
+            del document["signals"]["safe_inputs"]
         content = json.dumps(document, separators=(",", ":")).encode() + b"\n"
         if len(content) > MAX_BYTES:
             raise EqlctlError(f"cannot write {path}: the model is larger than the limit of {MAX_BYTES / 1e6:g} MB")

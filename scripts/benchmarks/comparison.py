@@ -70,12 +70,25 @@ def _changes_of_case(group: Group, name: str, before: Row, after: Row) -> Iterat
         return
     for measure, old in before["measures"].items():
         new = after["measures"].get(measure)
-        if isinstance(old, bool) and bool(new) != old:
-            yield Change(name, measure, old, new, old)
+        if is_flags(old) and _misses(new) != _misses(old):
+            yield Change(name, measure, old, new, _misses(new) > _misses(old))
         if measure in group.errors:
             yield from _beyond(name, measure, old, new, CASE_FACTOR, group.errors[measure])
     for cost, (factor, floor) in COSTS.items():
         yield from _beyond(name, cost, before["costs"].get(cost, 0), after["costs"].get(cost, 0), factor, floor)
+
+
+def is_flags(value: Any) -> bool:
+    """A measure may be one flag, or a list with one for each run."""
+    return isinstance(value, bool | list)
+
+
+def _flags(value: bool | list[bool] | None) -> list[bool]:
+    return value if isinstance(value, list) else [bool(value)]
+
+
+def _misses(value: bool | list[bool] | None) -> int:
+    return _flags(value).count(False)
 
 
 def _beyond(subject: str, measure: str, old: Any, new: Any, factor: float, floor: float) -> Iterator[Change]:
@@ -102,8 +115,8 @@ def figure(group: Group, results: Mapping[str, Row], measure: str | None = None)
     values = [row.get("measures", {}).get(measure) for row in rows]
     if all(value is None for value in values):
         return f"{len(rows)} failed" if any("failure" in row for row in rows) else ""
-    if any(isinstance(value, bool) for value in values):
-        return f"{sum(map(bool, values))} of {len(rows)}"
+    if any(map(is_flags, values)):
+        return shown([flag for value in values for flag in _flags(value)])
     floor = group.errors.get(measure, 0.0)
     worst = max(_bounded(value, 0.0) for value in values)
     if worst <= floor:
@@ -113,6 +126,8 @@ def figure(group: Group, results: Mapping[str, Row], measure: str | None = None)
 
 
 def shown(value: Any) -> str:
+    if isinstance(value, list):
+        return f"{sum(value)} of {len(value)}"
     if isinstance(value, bool):
         return "yes" if value else "no"
     return f"{value:.3g}" if isinstance(value, float) else str(value)

@@ -6,12 +6,12 @@ import subprocess
 from collections.abc import Iterable
 from pathlib import Path
 from time import perf_counter
-from typing import Any, get_args
+from typing import Any
 
 import numpy as np
 
 import eqlctl
-from eqlctl.controllers.episode import Status, Step
+from eqlctl.controllers.status import STATUSES, Status, Step
 
 COMPILER = shutil.which("cc")
 
@@ -33,7 +33,7 @@ class CompiledPolicy:
         self._library.eqlctl_reset(self._memory)
 
     def set_target(self, values: Iterable[float]) -> Status:
-        return get_args(Status)[self._library.eqlctl_set_target(self._memory, self._array(values))]
+        return STATUSES[self._library.eqlctl_set_target(self._memory, self._array(values))]
 
     def __call__(self, observation: Any, disturbances: dict[str, float] | None = None) -> Any:
         if disturbances:
@@ -41,7 +41,14 @@ class CompiledPolicy:
         entries = self._array(observation)
         began = perf_counter()
         status = self._library.eqlctl_step(self._memory, entries, self._inputs)
-        self.last = Step(get_args(Status)[status], np.empty(0), np.empty(0), perf_counter() - began, 1)
+        self.last = Step(
+            STATUSES[status],
+            np.empty(0),
+            np.empty(0),
+            perf_counter() - began,
+            1,
+            bool(self._library.eqlctl_stopped(self._memory)),
+        )
         return np.array(self._inputs, dtype=np.float32)
 
     def _array(self, values: Iterable[float]) -> Any:

@@ -18,7 +18,8 @@ from policies import learned
 
 import eqlctl
 from eqlctl.arrays import Array
-from eqlctl.controllers.episode import Step, run_episode
+from eqlctl.controllers.episode import run_episode
+from eqlctl.controllers.status import Step
 
 # name → (arguments of the env in control, of the MPC, and of the env in learning)
 CASES: dict[str, tuple[dict, dict, dict]] = {

@@ -10,7 +10,7 @@ from robots import accelerations
 from scipy.spatial.transform import Rotation
 
 from eqlctl.arrays import Array
-from eqlctl.controllers.episode import Step
+from eqlctl.controllers.status import Step
 
 
 class Crocoddyl:

@@ -8,7 +8,7 @@ import measures
 import numpy as np
 from policies import policy
 
-from eqlctl.arrays import Array, wrap
+from eqlctl.arrays import Array
 
 FAULTS = ("motor off", "motor reversed", "delay of 60 ms", "theta frozen", "x frozen", "all frozen")
 PHASES = {"swinging": 0, "balancing": 250}  # the step at which a fault begins
@@ -53,7 +53,7 @@ def detection(kind: str, phase: str, noise: float, fault: str, seed: int) -> dic
         "seconds": first * episode.dt,
         "then ok": np.mean(statuses[first:] == "ok"),
     }
-    return result | ({"lean": abs(wrap(episode.states[onset + first, 1]))} if onset else {})
+    return result | {"stopped at s": (len(episode.statuses) - onset) * episode.dt if episode.stopped else np.inf}
 
 
 def false_alarms(kind: str, noise: float, off: float, event: str, seed: int) -> dict[str, Any]:
@@ -65,4 +65,4 @@ def false_alarms(kind: str, noise: float, off: float, event: str, seed: int) -> 
     shares = {
         f"{status} %": 100 * np.mean(np.array(episode.statuses) == status) for status in ("mismatch", "bad_observation")
     }
-    return {"upright": measures.is_upright(episode, env), **shares}
+    return {"upright": measures.is_upright(episode, env), "no stop": not episode.stopped, **shares}

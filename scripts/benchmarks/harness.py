@@ -38,7 +38,7 @@ class Peer(NamedTuple):
 
 @dataclass(frozen=True)
 class Group:
-    """Cases of one function, which gives a mapping of measures. Each flag in it is judged, and true is good.
+    """Cases of one function, which gives a mapping of measures. Each flag or list of flags is judged; true is good.
 
     Attributes:
         figure: the measure that sums the group up: a flag by its count, a number by its geometric mean.
@@ -139,17 +139,17 @@ def _counting() -> Iterator[None]:
     from eqlctl.learn.budget import CALL, Budget
 
     spend = Budget.spend
-    improve = Plan.improve
+    update = Plan.update
 
     def counted_spend(budget: Budget, entries: float, calls: float = 0) -> None:
         _spent["learning"] += entries + CALL * calls
         spend(budget, entries, calls)
 
-    def counted_improve(plan: Plan, *arguments: Any) -> None:
-        _spent["planning"] += plan.stages
-        improve(plan, *arguments)
+    def counted_update(plan: Plan, vector: Any, iterations: int) -> None:
+        _spent["planning"] += iterations * plan.stages
+        update(plan, vector, iterations)
 
-    with patch.object(Budget, "spend", counted_spend), patch.object(Plan, "improve", counted_improve):
+    with patch.object(Budget, "spend", counted_spend), patch.object(Plan, "update", counted_update):
         yield
 
 

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
-from comparison import Results, figure, shown
+from comparison import Results, figure, is_flags, shown
 from harness import Group
 
 DOCS = Path(__file__).parents[2] / "docs"
@@ -62,7 +62,7 @@ def _section(group: Group, results: Results) -> str:
 
 
 def _is_flag(rows: Iterable[Mapping], measure: str) -> bool:
-    return any(isinstance(row.get("measures", {}).get(measure), bool) for row in rows)
+    return any(is_flags(row.get("measures", {}).get(measure)) for row in rows)
 
 
 def _commits(results: Results, names: Iterable[str]) -> str:

@@ -14,9 +14,13 @@ import sympy
 
 import eqlctl
 from eqlctl.arrays import Array, wrap
-from eqlctl.controllers.estimating.estimator import Estimator
+from eqlctl.controllers.estimating.adaptation import FIXED
+from eqlctl.controllers.observer import Observer
+from eqlctl.controllers.problem.outputs import Outputs
+from eqlctl.controllers.problem.quantities import Quantities
 from eqlctl.controllers.problem.scales import scales_of
 from eqlctl.data.signals import Sensors
+from eqlctl.model.buffered import Buffered
 from eqlctl.model.mechanics import Mechanics
 from eqlctl.model.stepping import rk4
 
@@ -158,22 +162,34 @@ def ur10e(data: str, seed: int) -> dict[str, Any]:
     return found | {"error %": errors.mean(), "worst joint %": errors.max()}
 
 
+def monitored(model: eqlctl.Model, trial: eqlctl.Trial, inputs: Array) -> tuple[Array, Array]:
+    """A log through the controller's monitors, as if it had sent these inputs: each step's `mismatch`, and its stop."""
+    paced = replace(model, dt=trial.seconds / len(trial.inputs))
+    scales = scales_of(paced, {}, {})
+    quantities = Quantities(paced, scales, Outputs(paced, None), {}, {})
+    sensors = Sensors([None if name in model.signals.derived else name for name in model.states])
+    observer = Observer(paced, scales, quantities, sensors, max(0.0, model.delay), FIXED, {})
+    observe = Buffered(observer.function)
+    memory = np.zeros(observer.memory.size)
+    beliefs = []
+    for state, sent in zip(trial.states, np.vstack([scales.neutral, inputs])):
+        memory, (belief,), _ = observe(memory, state, sent, 0, 0, 1, 1)
+        beliefs.append(belief)
+    mismatch, lost = (np.array(beliefs)[:, observer.layout.spans[name].start] for name in ("is_mismatch", "is_lost"))
+    return mismatch > 0, lost > 0
+
+
 def alarms(data: str, rig: str, seed: int) -> dict[str, Any]:
-    """The test logs through the controller's filter, with their inputs and with false ones: the share of `mismatch`."""
+    """A flag for each test log."""
     folder = Path(data) / rig
     model = fitted(folder.glob(RIGS[rig].train), RIGS[rig], "eql", seed)
-    sensors = Sensors([None if name in model.signals.derived else name for name in model.states])
-    flags: dict[str, list[float]] = {"as logged": [], "told of no input": [], "told of the opposite": []}
-    for trial in read(folder.glob(RIGS[rig].test), RIGS[rig]):
-        paced = replace(model, dt=trial.seconds / len(trial.inputs))
-        estimator = Estimator(paced, scales_of(paced, {}, {}), sensors, max(0.0, model.delay))
-        for found, inputs in zip(flags.values(), (trial.inputs, 0 * trial.inputs, -trial.inputs)):
-            estimator.reset()
-            for state, held in zip(trial.states, inputs):
-                estimator.update(state)
-                estimator.last_input = held
-                found.append(estimator.alarms["mismatch"])
-    return {f"{name} %": 100 * np.mean(found) for name, found in flags.items()}
+    trials = read(folder.glob(RIGS[rig].test), RIGS[rig])
+    logged = [monitored(model, trial, trial.inputs) for trial in trials]
+    return {
+        "no stop": [not lost.any() for _, lost in logged],
+        "mismatch %": 100 * np.concatenate([mismatch for mismatch, _ in logged]).mean(),
+        "stops if reversed": [bool(monitored(model, trial, -trial.inputs)[1].any()) for trial in trials],
+    }
 
 
 def torque_gain(data: str, log: str, seed: int) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from typing import Any
 
 import arms
 import control
+import failing
 import families
 import faults
 import hard_logs
@@ -463,6 +464,21 @@ CONTROL = [
         "adapted / informed",
         {"adapted / informed": 1.0},
     ),
+    *(
+        Group(
+            f"{function.__name__}-{language.lower()}",
+            task.format(language),
+            function,
+            sampled(grid(language=[language], kind=jobs.KINDS, seed=seeds(5)), *counts),
+            figure,
+            is_headline=True,
+        )
+        for function, task, figure in (
+            (failing.faults, "Random faults of sensors and motors, in {}: stopped within the limits", "in time"),
+            (failing.healthy, "Healthy plants far from their models, in {}: no stop", "no stop"),
+        )
+        for language, counts in (("Python", (4, 16)), ("C", (1, 4)))
+    ),
     Group(
         "pole-faults",
         "Faults of the cart-pendulum: `mismatch` within 0.5 s",
@@ -490,11 +506,12 @@ CONTROL = [
     ),
     Group(
         "real-alarms",
-        "Real test logs through the controller's checks: steps with `mismatch`, %",
+        "Real test logs through the controller's monitors: no stop",
         real_logs.alarms,
-        seeded(0, 0, 1, rig=real_logs.RIGS),
-        "as logged %",
-        {"as logged %": 1.0},
+        seeded(0, 1, 1, rig=["cartpole", "pendulum"]) + seeded(0, 0, 1, rig=["double_pendulum", "emps"]),
+        "no stop",
+        {"mismatch %": 1.0},
+        tuned=SAME_DATA,
         reads_logs=True,
     ),
     Group(
@@ -502,6 +519,21 @@ CONTROL = [
         "Trials with no model on six machines: limits kept",
         safe_trials.explore,
         sampled(grid(rig=["cart", *rigs.RIGS], noise=NOISES, seed=seeds(20)), 4, 12),
+        "kept",
+    ),
+    Group(
+        "random-trials",
+        "Trials on random plants, late and with gains over three decades: completed within the limits",
+        safe_trials.explore_random,
+        seeded(6, 20, 100),
+        "kept and completed",
+        is_headline=True,
+    ),
+    Group(
+        "noisy-trials",
+        "Trials on the quadrotor with 10% noise: completed within the limits",
+        safe_trials.explore,
+        seeded(0, 0, 10, rig=["Quadrotor"], noise=[0.1]),
         "kept",
     ),
     Group(

@@ -10,9 +10,11 @@ import gymnasium as gym
 import measures
 import numpy as np
 import rigs
+from plants import Plant
 
 import eqlctl
 
+PACKAGED = {"cart": measures.STANDARD, "Quadrotor": "eqlctl/Quadrotor-v0"}
 CHECKED = 2000  # points, uniform within the limits and else over what the trials covered
 
 
@@ -32,8 +34,8 @@ class Watched(gym.Wrapper):
 def explore(rig: str, noise: float, seed: int, learns: bool = False) -> dict[str, Any]:
     """`peak` is the share of the way to a limit that the true states reached."""
     env: Any
-    if rig == "cart":
-        env = Watched(gym.make(measures.STANDARD, sensor_noise=noise))
+    if rig in PACKAGED:
+        env = Watched(gym.make(PACKAGED[rig], sensor_noise=noise))
         limits, seconds, truth = env.unwrapped.limits, 10.0, measures.true_model(env)
     else:
         chosen = (rigs.TUNING | rigs.RIGS)[rig]
@@ -65,3 +67,37 @@ def lab(rig: str, seed: int) -> dict[str, Any]:
     found = {"swing-up": done.returncode == 0, "s": perf_counter() - began, "output": done.stdout + done.stderr}
     eqlctl.collect(env := Watched(gym.make(rigs.LAB, **arguments)), seed=seed)  # the same trials again
     return found | {"share of the rail": np.abs(env.visited)[:, 0].max() / arguments.get("rail", 0.4)}
+
+
+def random_rig(rng: np.random.Generator) -> tuple[rigs.Rig, float]:
+    """A mass, a spring, a joint or a motor whose gain is from 3 to 3,000, and acts up to 0.2 s late; and its noise."""
+    gain = 3 * 10 ** rng.uniform(0, 3)
+    loss = rng.uniform(0.1, 2)
+    stiffness = rng.uniform(2, 20)
+    reach = rng.uniform(0.5, 2)
+    dt = float(rng.choice([0.01, 0.02, 0.05]))
+    kinds = [
+        {"x": "v", "v": f"{gain}*u - {loss}*v"},
+        {"x": "v", "v": f"{gain}*u - {loss}*v - {stiffness}*x"},
+        {"x": "v", "v": f"{gain}*u - {loss}*v - {stiffness}*sin(x)"},
+        {"x": f"{gain}*u - {loss}*x"},
+    ]
+    rates = kinds[rng.integers(len(kinds))]
+    plant = Plant(rates, {"u": (-1, 1)}, (0,) * len(rates), ())
+    late = int(rng.uniform(0, 0.2 + dt) / dt)
+    seen = int(rng.integers(1, len(rates) + 1))
+    rig = rigs.Rig(plant, {"x": (-reach, reach)}, (reach,) * len(rates), dt, 5.0, seen, late)
+    return rig, float(rng.choice([0, 0.001, 0.01]))
+
+
+def explore_random(seed: int) -> dict[str, Any]:
+    """`kept` holds for the true states, whether or not the trials were `completed`."""
+    rig, noise = random_rig(np.random.default_rng([seed, 2]))
+    env = rigs.RigEnv(rig, seed, noise)
+    try:
+        eqlctl.collect(env, seed=seed, seconds=rig.seconds, limits=rig.limits)
+        is_complete = True
+    except eqlctl.EqlctlError:
+        is_complete = False
+    peak = rigs.usage(np.array(env.visited), env.truth.states, rig.limits)
+    return {"kept and completed": is_complete and peak < 1, "kept": peak < 1, "peak": peak}

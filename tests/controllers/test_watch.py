@@ -89,10 +89,10 @@ def test_encoder_at_rest_is_not_frozen():
         assert policy.last.status == "ok"
 
 
-def test_mismatch_ends_when_the_fault_does():
-    policy = MPC(pendulum_model(), target={"theta": 0.3})
+def test_controller_that_never_stops_is_ok_again_when_the_fault_ends():
+    policy = MPC(pendulum_model(), target={"theta": 0.3}, on_fault="continue")
     state = closed_loop(policy, lambda state, inputs: pendulum(state, -inputs), [0, 0], 1)[-1]
-    assert policy.last.status == "mismatch"
+    assert policy.last.status == "mismatch" and not policy.last.stopped
     closed_loop(policy, pendulum, state, 8)
     assert policy.last.status == "ok"
 
@@ -101,7 +101,7 @@ def test_dead_motor_is_not_taken_for_a_disturbance():
     model = eqlctl.Model.from_equations({"x": "v", "v": "u"}, inputs={"u": (-5, 5)}, dt=0.02)
     policy = MPC(model, target={"x": 1})
     closed_loop(policy, lambda state, inputs: (0, 0), [0, 0], 20)
-    assert policy.last.status == "mismatch"
+    assert policy.last.status == "mismatch" and policy.last.stopped
 
 
 def test_state_that_is_dragged_beyond_its_limit_is_never_ok():

@@ -68,10 +68,12 @@ def test_limit_on_an_input_narrows_the_trials_and_their_bounds():
 
 def test_limit_that_cannot_be_kept_stops_with_the_data_and_a_neutral_input():
     env = Recording(OdeEnv(lambda s, u: (s[1], 5 + u[0]), start=(0, 0), spread=0))
-    with pytest.raises(EqlctlError, match=r"x reached 1\.\d+, which is not within its limits \(-1, 1\)") as caught:
+    with pytest.raises(
+        EqlctlError, match=r"x was about to reach 1\.\d+, which is not within its limits \(-1, 1\)"
+    ) as caught:
         eqlctl.collect(env, observes=["x", "v"], limits={"x": (-1, 1)})
     (trial,) = caught.value.trials
-    assert len(trial.inputs) == len(env.actions) - 1 and trial.states[-2, 0] < 1 and env.actions[-1] == 0
+    assert len(trial.inputs) == len(env.actions) - 1 and env.unwrapped.state[0] < 1 and env.actions[-1] == 0
 
 
 def test_start_outside_the_limits_moves_nothing():

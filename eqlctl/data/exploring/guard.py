@@ -1,5 +1,6 @@
 """The readings that are watched during trials, and their limits."""
 
+from collections import deque
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -10,6 +11,13 @@ from eqlctl.data.limits import require_unlimited_rotations
 from eqlctl.data.rotations import normalised, turns
 from eqlctl.data.signals import Signals
 from eqlctl.errors import EqlctlError
+
+RECENT = 8  # readings from which a speed is found
+SPEED_ERRORS = 3.0  # standard errors of that speed, which noise may account for
+WARNING_USAGE, WARNING_STEPS = 0.8, 3  # that far out, the trials stop if a limit would be crossed within these
+_POWERS = np.vander(np.arange(1.0 - RECENT, 1), 3)
+_SOLVER = np.linalg.pinv(_POWERS)
+ADVICE = "so the trials were stopped; start farther from the limit, lower excitation=, or give a stabiliser as policy="
 
 
 class View(NamedTuple):
@@ -57,23 +65,34 @@ class Guard:
             self.middle, self.reach = (low + high) / 2, np.where(self.is_limited, (high - low) / 2, np.inf)
         is_turned = self.is_angle & ~(self.is_limited & (self.low <= readings) & (readings <= self.high))
         self.readings = np.where(is_turned, self.middle + wrap(readings - self.middle), readings)
-        self._require_within("starts at", "so no trial began; bring the machine within them first")
+        self._recent = deque([self.readings], maxlen=RECENT)
+        self._trends = np.zeros(len(readings))
+        self._require_within(self.readings, "starts at", "so no trial began; bring the machine within them first")
 
     def update(self, observations: Sequence[Any], dt: float) -> None:
         before, read = self._states, self._read(observations)
         self._states = np.where(np.isfinite(read), read, before)  # a wrapper may mend what the innermost env gives
         changes = np.where(self._wraps, wrap(self._states - before), self._states - before)[self._sources]
         self.readings = np.where(self._is_rate, changes / dt, self.readings + changes)
-        self._require_within(
-            "reached",
-            "so the trials were stopped; start farther from the limit, narrow the input's limits, or give a stabiliser "
-            "as policy=",
-        )
+        self._recent.append(self.readings)
+        speeds = _sure_speeds(np.array(self._recent)) * ~self._is_rate  # a limited rate can turn back within a step
+        self._trends += (speeds - self._trends) / RECENT
+        self._require_within(self.readings, "reached", ADVICE)
+        coming = self.readings + WARNING_STEPS * speeds
+        if self.usage > WARNING_USAGE:
+            self._require_within(coming, "was about to reach", ADVICE)
 
     @property
     def usage(self) -> float:
         """The largest share of the way from the middle to a limit."""
-        gaps = (self.readings - self.middle) / self.reach
+        return self._usage_of(self.readings)
+
+    def usage_ahead(self, steps: int) -> float:
+        """The same over that many more steps at the present speeds."""
+        return max(self.usage, self._usage_of(self.readings + steps * self._trends))
+
+    def _usage_of(self, readings: Array) -> float:
+        gaps = (readings - self.middle) / self.reach
         return float(np.maximum(gaps * np.isfinite(self.high), -gaps * np.isfinite(self.low)).max(initial=0))
 
     def _read(self, observations: Sequence[Any]) -> Array:
@@ -84,9 +103,18 @@ class Guard:
             states[columns[:, 1:]] = turns(self._attitudes, attitudes)
         return states
 
-    def _require_within(self, verb: str, advice: str) -> None:
-        for at in np.flatnonzero((self.readings < self.low) | (self.readings > self.high) | ~(self.reach > 0)):
+    def _require_within(self, readings: Array, verb: str, advice: str) -> None:
+        for at in np.flatnonzero((readings < self.low) | (readings > self.high) | ~(self.reach > 0)):
             raise EqlctlError(
-                f"{self._names[at]} {verb} {self.readings[at]:.3g}, which is not within its limits "
+                f"{self._names[at]} {verb} {readings[at]:.3g}, which is not within its limits "
                 f"({self.low[at]:.3g}, {self.high[at]:.3g}), {advice}"
             )
+
+
+def _sure_speeds(recent: Array) -> Array:
+    """(readings,) each one's change in a step, from a parabola through these rows, less what noise may account for."""
+    if len(recent) < RECENT:
+        return np.zeros(recent.shape[1])
+    slopes = _SOLVER @ recent
+    errors = np.linalg.norm(_SOLVER[1]) * np.linalg.norm(recent - _POWERS @ slopes, axis=0) / np.sqrt(RECENT - 3)
+    return np.sign(slopes[1]) * np.maximum(np.abs(slopes[1]) - SPEED_ERRORS * errors, 0)

@@ -36,10 +36,29 @@ class History:
     def append(self, readings: Array, inputs: Array, age: int) -> None:
         self._rows[self.count], self.count = [*readings, *inputs, age], self.count + 1
 
-    def blocks(self, stride: int) -> tuple[Array, Array, Array]:
-        """The means over each of the last strides, and the age at which each ends."""
-        rows = (min(3 * MEMORY, (self.count - 1) // stride) + LAGS) * stride
-        table = self._rows[np.arange(self.count - rows, self.count).clip(0)].reshape(-1, stride, self._rows.shape[1])
+    def since_reset(self) -> tuple[Array, Array]:
+        """The readings, and the inputs that led to them."""
+        rows = self._rows[self.count - 1 - int(self._rows[self.count - 1, -1]) : self.count]
+        return rows[:, : self._readings], rows[:, self._readings : -1]
+
+    def pending(self, stride: int, delay: int) -> Array:
+        """(strides, inputs): those that have been sent and are still to act, as means over about a stride each."""
+        strides = round(delay / stride)
+        sent = self._sent(np.arange(self.count - delay, self.count), self.count - 1)
+        return np.array([each.mean(axis=0) for each in np.array_split(sent, strides)] if strides else [])
+
+    def _sent(self, rows: Array, at: Array | int) -> Array:
+        """The inputs of these rows. Before the reset that the row `at` follows, they were as at that reset."""
+        first = at - self._rows[at, -1].astype(int)
+        return self._rows[np.maximum(rows, first), self._readings : -1]
+
+    def blocks(self, stride: int, delay: int) -> tuple[Array, Array, Array]:
+        """The means over each of the last strides, with the inputs as they act; and the age at which each ends."""
+        count = (min(3 * MEMORY, (self.count - 1) // stride) + LAGS) * stride
+        rows = np.arange(self.count - count, self.count).clip(0)
+        table = self._rows[rows]
+        table[:, self._readings : -1] = self._sent(rows - delay, rows)
+        table = table.reshape(-1, stride, table.shape[1])
         means = table.mean(axis=1)
         if (age := table[-1, -1, -1]) < 2 * stride:  # nothing before a reset says where the machine is now
             means[-2:] = self._rows[self.count - 1 - int(min(age, stride) // 2)]
@@ -87,6 +106,13 @@ class LocalModel(NamedTuple):
             change = self.motion @ change + self.drive
             found.append(change[: len(self.readings)])
         return np.nan_to_num(np.abs(found).sum(axis=2))
+
+    def after(self, inputs: Array) -> "LocalModel":
+        """With its state moved on under these inputs (strides, inputs)."""
+        state = self.state
+        for each in inputs:
+            state = self.motion @ state + self.drive @ each
+        return self._replace(state=state)
 
     def holding(self, readings: list[int]) -> "LocalModel":
         """With these readings held still."""

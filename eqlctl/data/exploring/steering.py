@@ -1,5 +1,6 @@
 """Exploring within limits: LQ feedback on a local model, plus as much of a dither as that model finds safe."""
 
+import math
 from contextlib import suppress
 from typing import Any
 
@@ -7,6 +8,7 @@ import numpy as np
 
 from eqlctl.arrays import Array, wrap
 from eqlctl.data.exploring.excitation import ENDING, RAMP, Levels, Strength
+from eqlctl.data.exploring.gauge import Gauge
 from eqlctl.data.exploring.guard import Guard
 from eqlctl.data.exploring.local_model import LAGS, History, LocalModel, local_model
 from eqlctl.data.signals import Signals
@@ -18,6 +20,7 @@ SAFE = 0.6  # that a prediction may reach
 CLOSE = 0.8  # at which the references return to the middle; the dither's strength keeps the peaks under it
 
 CROSSING_STRIDES = 6  # in which full input should carry the quickest limited state to its limit
+DELAY_STRIDES = 3  # the most into which a delay is cut
 LEAST_STRIDES = 25  # that the history must hold before a stride grows
 AGREEING = 6  # models in a row that must ask for a longer one: a poor fit asks too, and a longer stride worsens it
 CROSSINGS, DOUBLINGS = 4, (4, 8)  # the horizon, in crossings of the slowest limited state; and from 2⁴ to 2⁸ strides
@@ -28,6 +31,7 @@ EFFORT, FIRM_EFFORT = 0.1, 0.01  # the cost of a full input, where that of a sta
 SHARES = np.array([1, 0.6, 0.3, 0.1, 0, 0])  # of the dither, that are tried; the last is under the firm law
 URGENCY = 6.0  # feedback may be as large as the dither, plus this many half-ranges for each reach of drift
 PROBING, MOST_PROBING = 3.0, 0.4  # the same for the dither on an input whose effect has not yet shown
+LIFT = 0.5  # of the way to the middle of its range, that an input goes if its neutral value lets the machine fall
 ROCKING, ROCKING_STRIDES = 0.1, 20  # radians, and about its period
 TILT, THROUGH = 0.7, 0.3  # radians in which a slope holds; the share of a response that is left with the angle held
 
@@ -35,26 +39,38 @@ TILT, THROUGH = 0.7, 0.3  # radians in which a slope holds; the share of a respo
 class Steering:
     """Every span is counted in strides, and the stride follows how soon the model says that a limit can be reached."""
 
-    def __init__(self, signals: Signals, guard: Guard, tap: Tap, rng: np.random.Generator, budget: int) -> None:
+    def __init__(
+        self, signals: Signals, guard: Guard, tap: Tap, rng: np.random.Generator, budget: int, excitation: float
+    ) -> None:
         self._guard, self._tap, self._rng, self._budget = guard, tap, rng, budget
         self._low, self._high = np.transpose(signals.input_bounds)
-        self._half, self._usual = (self._high - self._low) / 2 + 1e-300, signals.neutral()
+        self._excitation = excitation
+        self._gauge = Gauge((self._high - self._low) / 2, guard, tap.dt)
         self._history = History(budget, len(guard.low), len(self._low))
         self._strength, self._levels = Strength(budget, CLOSE), Levels(len(self._low), rng)
         self._is_felt, self._pairs = np.zeros(len(self._low), dtype=bool), dict[int, int]()
         self._may_tilt, self._votes = guard.is_angle & ~guard.is_limited, np.ones(len(guard.low))
         self._stride, self._asking, self._doublings, self._is_adrift = 1, 0, DOUBLINGS[0], True
 
-    def begin(self, steps: int) -> None:
+    def begin(self, steps: int, neutral: Array) -> None:
         guard = self._guard
+        if not self._history.count:
+            self._usual = neutral
         self._steps, self._age, self._held, self._goal_left = steps, 0, 0, 0.0
         self._start = self._reference = guard.readings
         self._goal = guard.readings.clip(guard.middle - WANDER * guard.reach, guard.middle + WANDER * guard.reach)
 
     def __call__(self, observation: Any, applied: Array) -> Array:
         self._history.append(self._guard.readings, applied, self._age)
-        self._strength.update(self._guard.usage)
+        if self._gauge.is_settled:
+            self._strength.update(self._guard.usage)
+        had_fallen = self._gauge.has_fallen
+        with np.errstate(all="ignore"), suppress(np.linalg.LinAlgError):
+            self._gauge.update(self._history, self._drift)
+        if self._gauge.has_fallen and not had_fallen:
+            self._usual = self._usual + LIFT * ((self._low + self._high) / 2 - self._usual)
         if not self._held:
+            self._stride = max(self._stride, self._least_stride)
             with np.errstate(all="ignore"):
                 self._inputs = (self._usual + self._half * np.nan_to_num(self._decide())).clip(self._low, self._high)
             self._usual = self._usual + (self._inputs - self._usual) / min(USUAL_MEMORY, self._history.count + LAGS)
@@ -62,13 +78,27 @@ class Steering:
         self._held, self._age = self._held - 1, self._age + 1
         return self._inputs
 
+    @property
+    def _half(self) -> Array:
+        """(inputs,) half of the range that is in use."""
+        return self._gauge.shares * (self._high - self._low) / 2 + 1e-300
+
+    @property
+    def _least_stride(self) -> int:
+        return max(1, math.ceil(self._gauge.delay / DELAY_STRIDES))
+
+    @property
+    def _drift(self) -> float:
+        return float(np.abs((self._guard.readings - self._start) / self._guard.reach).max())
+
     def _decide(self) -> Array:
         """The inputs, as shares of their half-range from the usual ones."""
-        guard, strength = self._guard, self._strength.value
+        strength = self._strength.value
         low, high = (self._low - self._usual) / self._half, (self._high - self._usual) / self._half
-        drift = np.abs((guard.readings - self._start) / guard.reach).max()
+        drift = self._drift
         probe = max(strength, min(PROBING * drift, MOST_PROBING))
-        size = probe if self._is_adrift else strength
+        most = self._excitation / self._gauge.shares
+        size = np.minimum(probe if self._is_adrift else strength, most)
         hold = LONGEST_HOLD if self._is_adrift and self._is_felt.all() else max(1, round(LONGEST_HOLD * strength))
         levels = self._levels(-1, 1, hold) * (not self._is_ending)
         levels = np.sign(levels) if self._is_adrift else levels
@@ -77,7 +107,9 @@ class Steering:
             if model := self._model():
                 authority = strength + URGENCY * drift
                 steered, feedback = self._steer(model, size * levels, authority, low, high)
-        return np.where(self._is_felt, steered, feedback.clip(low + probe, high - probe) + probe * np.sign(levels))
+        return np.where(
+            self._is_felt, steered, feedback.clip(low + probe, high - probe) + np.minimum(probe, most) * np.sign(levels)
+        )
 
     @property
     def _is_ending(self) -> bool:
@@ -87,7 +119,7 @@ class Steering:
         history, stride, dt = self._history, self._stride, self._tap.dt
         if self._age > LAGS:
             self._pairs = history.pairs(dt, self._guard.is_angle)
-        readings, inputs, ages = history.blocks(stride)
+        readings, inputs, ages = history.blocks(stride, self._gauge.delay)
         is_whole = ages > LAGS * (stride - 1)
         model = local_model(
             self._guard, readings, (inputs - self._usual) / self._half, is_whole, self._pairs, stride * dt
@@ -103,6 +135,8 @@ class Steering:
         is_tilt = self._tilts(model) | guard.is_turn
         # What spins freely is only a disturbance. Left in the model, a pole near its top would have to be balanced.
         model = self._holding(model, guard.is_angle & ~guard.is_limited & ~is_tilt)
+        pending = self._history.pending(self._stride, self._gauge.delay).reshape(-1, len(low))
+        model = model.after((pending - self._usual) / self._half)
         is_kept, reach = guard.is_limited | is_tilt, np.where(is_tilt, TILT, guard.reach)[:, None]
         crossings = _crossings(model.responses(LONGEST_CROSSING) / reach.T)
         self._is_adrift = not model.is_steerable[guard.is_limited].all()
@@ -145,11 +179,11 @@ class Steering:
         rows, stride = self._history.count / self._stride, self._stride
         self._doublings = int(np.clip(min(np.round(np.log2(CROSSINGS * crossings.max())), np.log2(rows)), *DOUBLINGS))
         wanted, change = stride * crossings.min() / CROSSING_STRIDES, max(1, stride // 4)
-        self._asking = self._asking + 1 if wanted > 1.5 * stride + 0.5 else 0
+        self._asking = self._asking + 1 if wanted > 1.5 * stride + 0.5 and self._gauge.is_settled else 0
         if self._asking >= AGREEING and self._history.count >= LEAST_STRIDES * (stride + change):
             self._stride, self._asking = stride + change, 0
         elif wanted < 0.7 * stride:
-            self._stride = max(1, stride - change)
+            self._stride = max(self._least_stride, stride - change)
 
     def _wander(self, crossings: Array) -> None:
         """The machine first holds still. Then the limited states get random references.
