@@ -284,9 +284,11 @@ class MPC:
 
     def _begin(self) -> int:
         """Search for a first plan, once there is a whole observation. Gives the iterations that it took."""
-        if not self._stepper.look(self._situation):
-            return 0
         time = self._stepper.count("steps") * self._model.dt
+        if not self._stepper.look(self._situation):
+            if not self._is_aimed:
+                self._aim_from(self.task.scales.middle[: self.task.states], time)
+            return 0
         self._aim_from(self.stages.now.view(self._situation.now, "belief")[0], time)
         self._plan = self._planner.first_plan(self._situation)
         self._stepper.tell("is_astray", self.goal.is_moving and not self.goal.can_follow(time))

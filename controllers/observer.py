@@ -15,6 +15,7 @@ from eqlctl.controllers.monitoring import agreement, authority, screening
 from eqlctl.controllers.monitoring.silence import Silence
 from eqlctl.controllers.problem.quantities import Quantities
 from eqlctl.controllers.problem.scales import HUGE, SURE, Scales
+from eqlctl.controllers.symbolic.algebra import aligned, wrapped
 from eqlctl.controllers.symbolic.layout import Layout
 from eqlctl.controllers.symbolic.memory import Memory
 from eqlctl.data.signals import Sensors
@@ -30,7 +31,7 @@ TRUSTED_RADIANS = 3.0  # of the fastest motion: an offset is trusted once that l
 class Observer:
     """Attributes:
     function: (memory, observation, last input, the parameters beside their first values, `Forecast.readings`, a mask
-        of the states that the task weighs, whether it is away from its aim) → (memory, belief, parameters).
+        of the states that the task weighs, the steady state that it aims at) → (memory, belief, parameters).
         The memory starts as zeros.
     memory: its layout.
     layout: that of a belief. `state` is `delay` ahead, where the next input will begin to act, and `deviation` is its
@@ -60,7 +61,7 @@ class Observer:
             **dict.fromkeys(("state", "offset", "deviation", "trusted_offset"), len(model.states)),
             **dict.fromkeys(("last_input", "neutral"), len(model.inputs)),
             disturbances=len(disturbances),
-            **dict.fromkeys(("is_blind", "is_bad", "is_mismatch", "is_outside", "is_lost"), 1),
+            **dict.fromkeys(("is_blind", "is_bad", "is_mismatch", "is_outside", "is_braking", "is_lost"), 1),
         )
         kalman = Filter(model, scales, quantities, sensors, adaptation, list(disturbances), Memory())
         self.function = self._function(kalman, delay, np.reshape(list(disturbances.values()), (-1, 2)).T)
@@ -89,7 +90,7 @@ class Observer:
         last = ca.SX.sym("last", len(model.inputs))
         measured = ca.SX.sym("disturbances", plausible.shape[1], 2)
         is_weighed = ca.SX.sym("is_weighed", count)
-        is_away = ca.SX.sym("is_away")
+        aimed = ca.SX.sym("aimed", count)
         whole = math.floor(delay / model.dt + 1e-9)
         part = max(0.0, delay / model.dt - whole)
         past = ca.horzcat(last, memory.recall("sent", len(model.inputs), whole + 1) + scales.neutral)  # latest first
@@ -120,12 +121,13 @@ class Observer:
         estimate = correction.estimate
         values, has_lost_an_input = _parameters(kalman, calls, estimate)
 
-        is_saturated = ca.fabs(authority.sides_of(kalman, acting))
-        sensing = silence.judge(estimate, prediction.mean[kalman.read] + gaps, noise, acting, is_saturated)
-        driving = authority.judge(kalman, prediction, correction, acting, is_away)
+        misses = is_weighed * _misses(kalman, estimate[:count], aimed)
+        loudest = noise * agreement.underrating(calls) ** 2
+        sensing = silence.judge(estimate, prediction.mean[kalman.read] + gaps, loudest, acting, misses)
+        driving = authority.judge(kalman, prediction, correction, acting, misses)
         is_suspect = ca.logic_or(sensing.is_suspect, driving.is_suspect)
-        is_off = agreement.mismatch(kalman, prediction, correction, is_suspect)
-        is_mismatch = is_off + sensing.is_faulty + has_lost_an_input > 0
+        is_off = agreement.mismatch(kalman, prediction, correction, sensing.is_faulty, is_suspect)
+        is_mismatch = ca.logic_or(is_off, has_lost_an_input)
         # While a sensor is in doubt, the inputs seem to do nothing. The machine must first be braked without it.
         is_lost = ca.logic_or(sensing.is_lost, driving.is_lost * (1 - sensing.is_suspect))
 
@@ -133,7 +135,11 @@ class Observer:
         present, coming = (ca.if_else(is_read, each, kalman.earlier) for each in ca.horzsplit(measured))
         is_bad = 1 - ca.mmin(ca.vertcat(is_believed, is_read))
         is_blind = (calls == 0) * is_bad
-        neutral = kalman.neutral_at(sensing.trusted)
+        # A set-point has to be something before its state has been read. The aim at least is within the limits.
+        unread = ca.if_else(ca.fabs(aimed) < HUGE, aimed, scales.middle[:count])
+        has_read = ca.logic_or(memory.recall("has_read"), 1 - is_blind)
+        memory.keep(has_read=has_read)
+        neutral = kalman.neutral_at(ca.if_else(has_read, sensing.trusted[:count], unread))
         for column in model.signals.set_points:  # before the first call, each was where its state is
             past[column, :] = ca.if_else(calls == 0, neutral[column], past[column, :])
         start = kalman.ahead(sensing.steered, past[:, whole], coming, part) if part else sensing.steered
@@ -155,10 +161,19 @@ class Observer:
             is_bad=is_bad,
             is_mismatch=is_mismatch,
             is_outside=ca.mmax(ca.vertcat(0, excess)) > SLACK,
+            is_braking=sensing.is_braking,
             is_lost=is_lost,
         )
-        given = [memory.before, observation, last, kalman.values, measured, is_weighed, is_away]
+        given = [memory.before, observation, last, kalman.values, measured, is_weighed, aimed]
         return dense_function("observer", given, [memory.after, belief, values])
+
+
+def _misses(kalman: Filter, state: ca.SX, aimed: ca.SX) -> ca.SX:
+    """(states,) the short way round. An aim that is not finite is none."""
+    signals = kalman.model.signals
+    gaps = aligned(state, aimed, signals.rotation_columns) - aimed
+    gaps = ca.if_else(ca.DM(1.0 * signals.is_angle), wrapped(gaps), gaps)
+    return ca.if_else(ca.fabs(gaps) < HUGE, gaps, 0)
 
 
 def _parameters(kalman: Filter, calls: ca.SX, estimate: ca.SX) -> tuple[ca.SX, ca.SX]:

@@ -91,7 +91,7 @@ class RandomShooting:
         entries = self._observer.entries_of(observation)
         readings = self._forecaster(entries, disturbances, self._steps, 0, None).readings
         self._steps += 1
-        self._observed, (belief,), _ = self._observe(self._observed, entries, self._sent, 0, readings, 1, 0)
+        self._observed, (belief,), _ = self._observe(self._observed, entries, self._sent, 0, readings, 1, np.nan)
         state, measured = (belief[self._observer.layout.spans[name]] for name in ("state", "disturbances"))
         states, inputs, cost = self._best_sequence(state, measured)
         alarms = [name == "diverged" and not np.isfinite(cost) for name in PLANNER_ALARMS]

@@ -17,7 +17,6 @@ from eqlctl.controllers.symbolic.layout import Layout
 from eqlctl.model.buffered import dense_function
 
 UNSETTLED = 0.05  # an iteration that saves more of the cost than this is followed by another
-AWAY = 0.1  # sizes from the aim, beyond which the inputs are expected to be doing something about it
 
 
 class ControlStep:
@@ -80,9 +79,11 @@ class ControlStep:
         is_first = memory[self.memory.spans["phase"]] == 0
         keeps_plan = ca.logic_or(is_idle, readings[self.readings.spans["keeps_plan"]])
         is_moving = readings[self.readings.spans["is_moving"]]
-        measured = self._belief(sensed).disturbances
+        believed = self._belief(sensed)
         planning = self._planning(iteration, stages)
-        new_plan, new_aim, iterations = planning(1 - keeps_plan, is_first, is_moving, measured, plan, now, aim, course)
+        new_plan, new_aim, iterations = planning(
+            1 - keeps_plan, is_first, is_moving, believed.is_braking, believed.disturbances, plan, now, aim, course
+        )
 
         spans = self._solver.plan(stages).spans
         effects = new_plan[spans["inputs"].start : spans["inputs"].start + self._task.inputs]
@@ -107,11 +108,9 @@ class ControlStep:
         weighed = ca.logic_or(aim.weights > 0, aim.is_targeted)
         behind_outputs = ca.DM(1.0 * task.quantities.outputs.reads.T) @ weighed[task.states + task.inputs :, 0]
         is_weighed = weighed[: task.states] + behind_outputs > 0
-        last = ca.vertcat(self._belief(given[0]).state, old.last_input[task.remembered, 0])
-        misses = task.miss(last, aim.rest)[: task.states]
-        is_away = ca.norm_inf(is_weighed * misses / task.sizes[: task.states]) > AWAY
+        aimed = aim.rest[: task.states]
         kept, belief, values = self.observer.function(
-            old.observer, read.observation, old.last_input, old.parameters, read.disturbances, is_weighed, is_away
+            old.observer, read.observation, old.last_input, old.parameters, read.disturbances, is_weighed, aimed
         )
         believed = self.observer.layout.split(belief)
         is_idle = ca.logic_or(believed.is_blind, self.supervisor.memory.split(old.supervisor).stop)
@@ -138,11 +137,11 @@ class ControlStep:
         return ca.Function("sense", given, [later, now, ca.densify(is_idle)])
 
     def _planning(self, iteration: ca.Function, stages: int) -> ca.Function:
-        """(whether to plan, is_first, is_moving, disturbances, plan, now, aim, course) → (plan, aim, iterations)"""
+        """(whether to plan, three flags, disturbances, plan, now, aim, course) → (plan, aim, iterations)"""
         task, aiming, layouts = self._task, self._aiming, self._solver.stages
-        flags = [ca.MX.sym("is_first"), ca.MX.sym("is_moving")]
+        flags = [ca.MX.sym("is_first"), ca.MX.sym("is_moving"), ca.MX.sym("is_braking")]
         given = [*flags, ca.MX.sym("measured", len(task.disturbances)), *iteration.mx_in()]
-        is_first, is_moving, measured, plan, now, aim, course = given
+        is_first, is_moving, is_braking, measured, plan, now, aim, course = given
         present = layouts.now.split(now)
         rows = {name: course[span, :] for name, span in layouts.course.spans.items()}
         if task.disturbances:
@@ -158,6 +157,11 @@ class ControlStep:
         if is_varying or task.reads_time:
             is_due = (1 - is_moving) * ca.logic_or(is_varying, present.shift)
             aim = self._renewal()(is_due, aim, values, present.time + stages * task.seconds)
+        # Without a sensor that it needs, the controller leaves a moving course and brings the machine to rest.
+        here = task.quantities.of(
+            present.belief[:, 0] * ca.DM(1.0 * ~task.model.is_rate), task.at_rest(rows["reference"][:, 0])[1]
+        )
+        rows["reference"] = ca.if_else(is_braking, repeated(here, stages + 1), rows["reference"])
         for row, name in (("reference", "rest"), ("settled_at", "settled_at")):
             if rows[row].numel():
                 rows[row] = ca.if_else(is_moving, rows[row], repeated(aim[aiming.layout.spans[name]], stages + 1))
@@ -170,7 +174,7 @@ class ControlStep:
         unshifted = layouts.now.join(layouts.now.split(symbols[1]), shift=0)
         again = either("again", symbols, [iteration(symbols[0], unshifted, *symbols[2:])], symbols[:1])
         plan = again(is_unsettled, plan, now, aim, course)
-        return either("planning", given, [plan, aim, 1 + is_unsettled], [given[3], given[5], ca.MX(0)])
+        return either("planning", given, [plan, aim, 1 + is_unsettled], [given[-4], given[-2], ca.MX(0)])
 
     def _renewal(self) -> ca.Function:
         """(whether to, aim, values, the time at which plans end) → the aim, following a small change of either."""

@@ -211,14 +211,15 @@ class Filter:
         return tuple(ca.vertcat(*column) for column in zip(*rows))
 
     def noise(self, calls: ca.SX, gaps: ca.SX, is_finite: ca.SX) -> ca.SX:
-        """Each sensor's variance. White noise survives a difference of gaps, and a model's bias does not."""
+        """Each sensor's variance. White noise survives a second difference of gaps, and a model's error does not."""
         size = self.scales.size[self.read]
-        noise, before = (self.memory.recall(name, len(size)) for name in ("noise", "gaps"))
+        noise, before, last_change = (self.memory.recall(name, len(size)) for name in ("noise", "gaps", "gap_changes"))
+        bend = gaps - before - last_change
         # A rate that is found from its position's readings must not take their noise for motion before that is known.
         assumed = (ASSUMED_NOISE * size) ** 2 * self.is_lone[self.read] * ca.fmax(0, 1 - calls / LEARNING_STEPS)
-        sample = ca.fmin((gaps - before) ** 2 / 2, LOUDEST_SAMPLE**2 * (noise + assumed) + (FIRST_NOISE * size) ** 2)
-        noise += is_finite * (calls > 2) / ca.fmin(ca.fmax(calls - 2, 1), NOISE_MEMORY) * (sample - noise)
-        self.memory.keep(noise=noise, gaps=gaps)
+        sample = ca.fmin(bend**2 / 6, LOUDEST_SAMPLE**2 * (noise + assumed) + (FIRST_NOISE * size) ** 2)
+        noise += is_finite * (calls > 3) / ca.fmin(ca.fmax(calls - 3, 1), NOISE_MEMORY) * (sample - noise)
+        self.memory.keep(noise=noise, gaps=gaps, gap_changes=gaps - before)
         return noise + assumed + (LEAST_NOISE * size) ** 2
 
     def correct(
@@ -230,23 +231,30 @@ class Filter:
         covariance = ca.SX(prediction.covariance)
         jitter = ca.SX.zeros(self.count)
         gains = []
+        last_jumps = self.memory.recall("jumps", len(self.read))
+        jumps = ca.SX.zeros(len(self.read))
         for row, state in enumerate(self.read):
             gap = predicted[state] + gaps[row] - estimate[state]
-            # A jump moves this state alone. Once noise is ruled out, it frees a rate that nothing reads.
+            # A jump moves this state alone, as after a push. One that comes again is a force that the model lacks.
             jump = is_used[row] * (gap**2 > SURE**2 * (covariance[state, state] + noise[row])) * gap**2
+            jumps[row] = ca.sign(gap) * (jump > 0)
+            is_lasting = jumps[row] * last_jumps[row] > 0
             covariance[state, state] += jump
             rate, ratio = self.model.rates.get(state, (state, 1.0))
-            if rate not in self.read:
-                covariance[rate, rate] += (calls > NOISE_MEMORY / 2) * jump / (ratio * self.model.dt) ** 2
+            if rate not in self.read:  # a rate that nothing reads is freed, once noise is ruled out
+                is_real = ca.logic_or(is_lasting, calls > NOISE_MEMORY / 2)
+                covariance[rate, rate] += is_real * jump / (ratio * self.model.dt) ** 2
             gain = is_used[row] * covariance[:, state] / (covariance[state, state] + noise[row])
             # While they may not learn, the parameters keep their values and their own covariance.
             shrinking, tracked = symmetric(gain @ covariance[state, :]), slice(self.first_tracked, self.size)
             if self.adaptation.tracked:
                 gain[tracked] *= may_learn * (jump == 0)
                 shrinking[tracked, tracked] *= may_learn * (jump == 0)
+            if state in self.pushed:
+                gain[self.count + self.pushed.index(state)] += is_lasting * self.scales.pace / OFFSET_RADIANS
             estimate, covariance = estimate + gain * gap, covariance - shrinking
             gains.append(gain)
             jitter += gain[: self.count] ** 2 * noise[row]
         estimate = ca.vertcat(self.model.casadi_unit(estimate[: self.count]), estimate[self.count :, 0])
-        self.memory.keep(estimate=estimate, covariance=covariance)
+        self.memory.keep(estimate=estimate, covariance=covariance, jumps=jumps)
         return Correction(estimate, covariance, ca.horzcat(*gains), jitter)

@@ -28,6 +28,11 @@ def fading_of(kalman: Filter) -> float:
     return math.exp(-1 / max(LEAST_STEPS, WINDOW / (kalman.scales.pace * kalman.model.dt)))
 
 
+def underrating(calls: ca.SX) -> ca.SX:
+    """By how much the sensors' noise may be larger than it seems, until it has been measured for a while."""
+    return 1 + LEARNING_STEPS / (calls + 1)
+
+
 def known_errors(kalman: Filter) -> Array:
     """(states,) by how much the model's held-out error says that each rate may be off."""
     model = kalman.model
@@ -37,11 +42,13 @@ def known_errors(kalman: Filter) -> Array:
     return HELD_OUT_MARGIN * np.array([held_out.errors.get(name, 0) for name in model.states]) / held_out.horizon
 
 
-def mismatch(kalman: Filter, prediction: Prediction, correction: Correction, is_suspect: ca.SX) -> ca.SX:
+def mismatch(
+    kalman: Filter, prediction: Prediction, correction: Correction, is_faulty: ca.SX, is_suspect: ca.SX
+) -> ca.SX:
     """Noise cancels in a fading sum of the filter's corrections, which leaves the motion that the model missed.
 
-    The flag clears once the filter has caught up. It also catches up with a dead sensor or motor, so the flag stays
-    while another monitor `is_suspect`.
+    The flag is also raised when a sensor `is_faulty`. It clears once the filter has caught up. But the filter catches
+    up with a dead sensor or motor too, so the flag stays while another monitor `is_suspect`.
     """
     model, scales, memory, count = kalman.model, kalman.scales, kalman.memory, kalman.count
     turn = scales.pace * model.dt
@@ -54,8 +61,7 @@ def mismatch(kalman: Filter, prediction: Prediction, correction: Correction, is_
     expected = weakest * push + known_errors(kalman) + STALE * ca.fabs(kalman.offsets(correction.estimate))
     motion = fading * memory.recall("motion", count) + model.dt * prediction.forces
     variance = fading**2 * memory.recall("variance", count) + (weights > 0) * correction.jitter
-    # The sensors' noise is underrated until it has been measured for a while.
-    noise = NOISE_MARGIN * ca.sqrt(variance) * (1 + LEARNING_STEPS / (prediction.calls + 1))
+    noise = NOISE_MARGIN * ca.sqrt(variance) * underrating(prediction.calls)
 
     # No wrong gain misses by over twice the model's own motion. That is a load, which the filter needs time to learn.
     moved = fading * memory.recall("moved", count) + corrections
@@ -69,7 +75,7 @@ def mismatch(kalman: Filter, prediction: Prediction, correction: Correction, is_
     was_mismatch = memory.recall("is_mismatch")
     forgiven = FORGIVENESS * (1 - was_mismatch * is_suspect)
     enough = max(LEAST_STEPS, LASTING / turn)
-    evidence = clamp(memory.recall("evidence") + ca.if_else(disagrees, 1, -forgiven) / enough, 0, 1)
+    evidence = clamp(memory.recall("evidence") + ca.if_else(disagrees, 1, -forgiven) / enough, is_faulty, 1)
     is_mismatch = ca.logic_or(evidence > 1 - 1e-5, was_mismatch * (evidence > 0))
     memory.keep(moved=moved, load=load, motion=motion, variance=variance, missed=missed)
     memory.keep(evidence=evidence, is_mismatch=is_mismatch)

@@ -21,6 +21,7 @@ CHOICES = ("auto", "neutral", "hold", "continue")
 STAGE_RADIANS, QUARTER_STAGES = 0.25, 48  # the model is watched under the neutral input for four such quarters
 SLOWING, AT_REST = 0.9, 1e-3  # of its speed half of that time earlier; and sizes in a radian
 LIMIT_SLACK = 0.02  # of a size: a machine may come to rest on a limit
+FRICTION = 0.3  # of what full input does: a smaller offset may be friction, which ends with the motion
 STEADY = 0.05  # sizes in a radian
 NEWTON_STEPS, DAMPING = 4, 1e-3
 
@@ -49,7 +50,8 @@ def fallback(
     elif on_fault == "auto":
         # A value that the user declared as safe is not second-guessed.
         is_declared = ca.DM(1.0 * np.isin(model.inputs, [name for name, _ in model.signals.safe_inputs]))
-        comes_to_rest = _comes_to_rest(model, dynamics, scales, quantities)(still, neutral, values)
+        load = offset * (ca.fabs(offset) > FRICTION * scales.push)
+        comes_to_rest = _comes_to_rest(model, dynamics, scales, quantities)(still, neutral, load, values)
         chosen = ca.if_else((drift < STEADY) * (1 - comes_to_rest) * (1 - is_declared), holding, neutral)
     else:
         chosen = holding if on_fault == "hold" else neutral
@@ -84,17 +86,19 @@ def _holding(dynamics: ca.Function, scales: Scales) -> ca.Function:
 
 
 def _comes_to_rest(model: Model, dynamics: ca.Function, scales: Scales, quantities: Quantities) -> ca.Function:
-    """(state, input, values) → whether it slows down under that input, and stays within the limits."""
+    """(state, input, offset, values) → whether it slows down under that input, and stays within the limits."""
     x, u, values = dynamics.sx_in()
     seconds = STAGE_RADIANS / scales.pace
-    later = model.casadi_step(lambda each: dynamics(each, u, values), x, seconds, scales.stepping(seconds, STABLE / 2))
+    offset = ca.SX.sym("offset", x.numel())
+    stepping = scales.stepping(seconds, STABLE / 2)
+    later = model.casadi_step(lambda each: dynamics(each, u, values) + offset, x, seconds, stepping)
     # A wrong comparison is false, so a run that diverges neither slows nor stays within.
     speed = ca.norm_2((later - x) / scales.size[: x.numel()]) / STAGE_RADIANS
     is_within = ca.mmin(ca.vertcat(speed < np.inf, quantities.excess_at(quantities.lifted(later)) < LIMIT_SLACK))
-    stage = dense_function("unpowered", [x, u, values], [later, speed, is_within])
-    state, inputs, values = given = stage.mx_in()
-    states, speeds, are_within = stage.mapaccum(QUARTER_STAGES)(state, inputs, repeated(values, QUARTER_STAGES))
+    stage = dense_function("unpowered", [x, u, offset, values], [later, speed, is_within])
+    state, inputs, load, values = given = stage.mx_in()
+    states, speeds, are_within = stage.mapaccum(QUARTER_STAGES)(state, inputs, load, repeated(values, QUARTER_STAGES))
     quarter = ca.Function("quarter", given, [states[:, -1], ca.mmax(speeds), ca.mmin(are_within)])
-    _, peaks, are_within = quarter.mapaccum(4)(state, inputs, repeated(values, 4))
+    _, peaks, are_within = quarter.mapaccum(4)(state, inputs, load, repeated(values, 4))
     is_slowing = peaks[3] < ca.fmax(SLOWING * peaks[1], AT_REST)
     return ca.Function("comes_to_rest", given, [ca.mmin(are_within) * is_slowing])

@@ -1,5 +1,7 @@
 """The plan for a controller's first step. The one that it was given may be for another start."""
 
+from types import SimpleNamespace
+
 import casadi as ca
 
 from eqlctl.controllers.planning.limits import FIRST_WIDTH
@@ -36,7 +38,7 @@ def opening(solver: Solver, iteration: ca.Function) -> ca.Function:
             if blocks[name].numel():
                 blocks[name] = repeated(ca.MX(column), layout.shapes[name][1])
         blocks["states"] = ca.horzcat(start, blocks["states"][:, 1:])
-        return layout.join(**blocks | {"damping": LEAST_DAMPING})
+        return layout.join(SimpleNamespace(**blocks), damping=LEAST_DAMPING)
 
     def rank(candidate: ca.MX) -> tuple[ca.MX, ca.MX]:
         flags = dict(zip(FLAGS, ca.vertsplit(candidate[layout.spans["flags"]])))

@@ -70,7 +70,7 @@ def collect(
         policy: observation → action, a stabiliser to which the excitation is added.
         neutral: input name → its safe value, or the name of the state for which it is a set-point. Trials explore about
             it and end on it. By default it is the env's own, or else the value nearest to zero.
-        excitation: the largest share of each input's half-range that the random part of an input may take.
+        excitation: a cap on the random part of each input, as a share of its half-range, and on the random moves.
 
     Examples:
         >>> env = gym.make("Pendulum-v1")

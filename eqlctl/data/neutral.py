@@ -9,7 +9,7 @@ import gymnasium as gym
 import numpy as np
 
 from eqlctl.arrays import Array
-from eqlctl.data.actions import outer_inputs
+from eqlctl.data.actions import action_space_of, outer_inputs
 from eqlctl.data.signals import Signals, float32_bounds
 from eqlctl.data.wrappers import Tap, is_plain, wrappers
 from eqlctl.errors import EqlctlError, EqlctlWarning
@@ -30,6 +30,17 @@ def with_neutral_of(env: gym.Env, signals: Signals) -> Signals:
     return signals
 
 
+def require_plain_set_points(env: gym.Env, signals: Signals) -> None:
+    """A set-point is in its state's units, which it cannot be if a wrapper has rescaled only one of the two."""
+    core = env.unwrapped
+    is_rescaled = action_space_of(env) != core.action_space, env.observation_space != core.observation_space
+    for column in signals.set_points if is_rescaled == (True, False) else ():
+        raise EqlctlError(
+            f"a wrapper rescales the set-point {signals.inputs[column]!r}, so it is not in its state's units; "
+            "remove that wrapper"
+        )
+
+
 def _from_outside(env: gym.Env, signals: Signals, declared: Mapping[str, Any]) -> dict[str, Any]:
     """What the innermost env declares in its own names and units, in those of the whole env."""
     core = env.unwrapped
@@ -39,13 +50,6 @@ def _from_outside(env: gym.Env, signals: Signals, declared: Mapping[str, Any]) -
     found = {}
     for name, value in declared.items():
         if isinstance(value, str):
-            if (
-                any(isinstance(each, gym.ActionWrapper) for each in wrappers(env))
-                and env.action_space != core.action_space
-            ):
-                raise EqlctlError(
-                    f"a wrapper rescales the set-point {name!r}, so that it is no longer in its state's units"
-                )
             value = states.get(value) or value
         elif name in inputs and isinstance(value, int | float | np.number):
             is_own = np.equal(own_inputs, name)
@@ -58,6 +62,7 @@ class Rest:
     """The neutral action of a running env. A set-point stays where its state was last read."""
 
     def __init__(self, env: gym.Env, signals: Signals) -> None:
+        require_plain_set_points(env, signals)
         self._env = env
         self._signals = signals
         self._bounds = float32_bounds(*np.transpose(signals.without_disturbances.input_bounds))

@@ -14,7 +14,7 @@ import eqlctl
 from eqlctl.arrays import Array
 from eqlctl.model.stepping import rk4
 
-FAULTS = ("sensor frozen", "sensor silent", "sensor at zero", "motor dead", "motor reversed")
+FAULTS = ("sensor frozen", "sensor silent", "sensor at zero", "sensor loose", "motor dead", "motor reversed")
 FLAWS = ("noise", "load", "pushes", "stiction", "play")
 SWITCH, STEPS = 250, 600  # the step at which the second target is set, and the last
 SUBSTEPS = 2
@@ -115,13 +115,16 @@ def run(
     policy.reset()
     rows = []
     last = 0.0
+    sensed = machine.state
     for step in range(STEPS):
         if step in (0, SWITCH):
             _aim(policy, job.name, job.targets[step == SWITCH])
-        readings = rng.normal(machine.state[: len(sizes)], setting.noise * sizes)
+        active = fault if step >= onset else ""
+        # A sensor that has come loose stays where it was, with its noise.
+        sensed = np.append(sensed[0] if active == "sensor loose" else machine.state[0], machine.state[1 : len(sizes)])
+        readings = rng.normal(sensed, setting.noise * sizes)
         if setting.is_counted:
             readings = np.round(readings / sizes * COUNTS) * sizes / COUNTS
-        active = fault if step >= onset else ""
         last = {"sensor frozen": last, "sensor silent": np.nan, "sensor at zero": 0.0}.get(active, readings[0])
         action = float(policy([last, *readings[1:]])[0])
         position = machine.state[0]

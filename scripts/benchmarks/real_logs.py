@@ -172,8 +172,10 @@ def monitored(model: eqlctl.Model, trial: eqlctl.Trial, inputs: Array) -> tuple[
     observe = Buffered(observer.function)
     memory = np.zeros(observer.memory.size)
     beliefs = []
-    for state, sent in zip(trial.states, np.vstack([scales.neutral, inputs])):
-        memory, (belief,), _ = observe(memory, state, sent, 0, 0, 1, 1)
+    # The log does not say what its controller aimed at, so that is taken to be where the machine soon went.
+    aims = trial.states[np.minimum(np.arange(len(trial.time)) + round(HORIZON / paced.dt), len(inputs))]
+    for state, sent, aimed in zip(trial.states, np.vstack([scales.neutral, inputs]), aims):
+        memory, (belief,), _ = observe(memory, state, sent, 0, 0, 1, aimed)
         beliefs.append(belief)
     mismatch, lost = (np.array(beliefs)[:, observer.layout.spans[name].start] for name in ("is_mismatch", "is_lost"))
     return mismatch > 0, lost > 0

@@ -16,7 +16,7 @@ with gym.make("eqlctl/LabCartPendulum-v0") as env:
     observation = env.reset(seed=1)[0]
     for _ in range(1000):
         action = policy(observation)
-        if policy.last and policy.last.status in ("mismatch", "diverged"):
+        if policy.last and policy.last.stopped:
             raise SystemExit(f"Stopped: {policy.last.status}")
         observation = env.step(action)[0]
 

@@ -14,8 +14,7 @@ model = eqlctl.identify(eqlctl.collect(env, limits=room, rotations=[("qw", "qx",
 print(model)
 
 waypoint = {"x": 1.0, "y": -0.5, "z": 0.5}
-outputs = {"cos_tilt": lambda v: 1 - 2 * (v["qx"] ** 2 + v["qy"] ** 2)}
-policy = eqlctl.MPC(model, target=waypoint, outputs=outputs, limits=room | {"cos_tilt": (math.cos(0.5), None)})
+policy = eqlctl.MPC(model, target=waypoint, limits=room | {"tilt": (None, 0.5)})
 observation = env.reset(seed=1)[0]
 for _ in range(500):
     observation = env.step(policy(observation))[0]

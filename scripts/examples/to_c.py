@@ -17,7 +17,7 @@ int main(void) {
   eqlctl_reset(&controller);
   for (int step = 0; step < 400; step++) {
     int status = eqlctl_step(&controller, state, torque);
-    if (status == EQLCTL_MISMATCH || status == EQLCTL_DIVERGED) return 1;
+    if (eqlctl_stopped(&controller)) return 1;
     /* This loop stands in for the machine. On hardware, send the torque and read the sensors. */
     for (int part = 0; part < 100; part++) {
       eqlctl_rate(state, torque, rate);

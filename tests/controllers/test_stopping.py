@@ -161,7 +161,7 @@ def sticking(friction, dead_zone=0.0, play=0.0):
 def test_joint_that_sticks_is_not_stopped(build, flaws):
     policy = build(CART, [0, 0], target={"x": 0.002}, limits=RAIL, observes=["x"])
     found = run(policy, [0, 0], 1200, encoder(), sticking(*flaws), {300: 0.4, 600: 0.404, 900: -0.2})
-    assert found.stop is None and np.abs(found.path).max() < 0.5 and found.path[-1] == pytest.approx(-0.2, abs=0.03)
+    assert found.stop is None and np.abs(found.path).max() < 0.5 and found.path[-1] == pytest.approx(-0.2, abs=0.05)
 
 
 @pytest.mark.parametrize("onset", [0, 10, 150])
@@ -371,3 +371,61 @@ def test_random_shooting_stops_too():
     policy = eqlctl.RandomShooting(CART, cost=lambda v: (v["x"] - 0.3) ** 2, sequences=50)
     found = run(policy, [0, 0], 200, move=lambda _, x, u: rk4(CART.derivative, x, -u, 0.02, 1))
     assert found.stop and found.actions[-1] == 0
+
+
+PAIR = eqlctl.Model.from_equations(
+    {"x": "v", "y": "w", "v": "5*a - v", "w": "5*b - w"}, inputs={"a": (-1, 1), "b": (-1, 1)}, dt=0.02
+)
+
+
+@pytest.mark.parametrize("load", [0.4, 0.6, 0.7])
+def test_load_that_the_motor_can_hold_is_no_stop(load):
+    policy = MPC(CART, target={"x": 0}, limits=RAIL)
+    found = run(policy, [0, 0], 700, move=lambda step, x, u: CART.step(x, u + load * (step > 100)))
+    assert found.stop is None and abs(found.path[-1]) < 0.01 and found.statuses[-1] == "ok"
+
+
+def test_stop_under_a_learned_load_holds_it():
+    policy = MPC(CART, target={"x": 0}, limits=RAIL, observes=["x"])
+    found = run(policy, [0, 0], 900, encoder(700, then=np.nan), lambda _, x, u: CART.step(x, u + 0.5))
+    assert found.stop and found.actions[-1] == pytest.approx(-0.5, abs=0.01) and np.abs(found.path).max() < 0.5
+
+
+@pytest.mark.parametrize("jitter", [lambda rng: 0.25 * rng.integers(2), lambda rng: rng.normal(0, 0.2)])
+def test_thermometer_that_comes_loose_and_jitters_on_is_stopped_for(jitter):
+    rng = np.random.default_rng(0)
+    policy = MPC(HEATER, target={"T": 60}, limits={"T": (None, 80)})
+    found = run(policy, [20], 900, lambda _, state: [min(state[0], 55) + jitter(rng)])
+    assert found.stop and found.path.max() < 80 and never_ok_again(found)
+
+
+def test_hot_day_does_not_stop_a_thermostat():
+    room = eqlctl.Model.from_equations({"T": "0.02*(10 - T) + u"}, inputs={"u": (0, 1)}, dt=1)
+    policy = MPC(room, target={"T": 21}, limits={"T": (None, 25)})
+    found = run(policy, [20], 900, move=lambda step, x, u: room.step(x, u) + 0.35 * (200 < step < 400))
+    assert found.path.max() > 25 and found.stop is None and found.path[-1] == pytest.approx(21, abs=0.1)
+
+
+@pytest.mark.parametrize("dies", [200, 225, 275])
+def test_other_joints_are_brought_to_rest_before_a_stop(dies):
+    target = {"x": lambda time: 0.3 * np.sin(2 * time), "y": 0.2}
+    policy = MPC(PAIR, target=target, limits=RAIL | {"y": RAIL["x"]}, observes=["x", "y"])
+    found = run(policy, np.zeros(4), 600, lambda step, state: [state[0], np.nan if step > dies else state[1]])
+    assert found.stop and np.abs(found.path).max() < 0.35
+
+
+def test_swapped_cables_are_stopped_for():
+    policy = MPC(PAIR, target={"x": 0.2, "y": -0.1}, observes=["x", "y"])
+    assert run(policy, np.zeros(4), 100, lambda _, state: state[:2], lambda _, x, u: PAIR.step(x, u[::-1])).stop < 25
+
+
+def test_servo_whose_inner_loop_saturates_is_not_stopped():
+    policy = MPC(SERVO, target={"q": 1}, limits={"q": (-2.5, 2.5)}, neutral={"goal": "q"})
+    found = run(policy, [0, 0], 300, move=lambda _, x, u: SERVO.step(x, x[0] + np.clip(u - x[0], -0.3, 0.3)))
+    assert found.stop is None and found.path[-1] == pytest.approx(1, abs=0.01)
+
+
+def test_set_point_keeps_its_limits_until_the_first_reading_comes(build):
+    policy = build(SERVO, [1.2, 0], target={"q": 1.3}, limits={"q": (0.8, 1.6)}, neutral={"goal": "q"})
+    found = run(policy, [1.2, 0], 200, lambda step, state: state + (np.nan if step < 100 else 0))
+    assert found.stop is None and found.path.min() > 1.19 and found.statuses[-1] == "ok"

@@ -216,3 +216,16 @@ def test_controller_may_use_more_input_than_narrowed_trials_did():
     assert eqlctl.MPC(model, target={"x": 2}, limits={"u": (-1, 1)})([-2, 0]) == 1
     with pytest.raises(EqlctlError, match="beyond its declared bounds"):
         eqlctl.MPC(model, target={"x": 2}, limits={"u": (-2, 2)})
+
+
+def test_rescaled_set_point_is_refused_before_anything_moves():
+    env = joint()
+    with pytest.raises(EqlctlError, match="rescales the set-point 'goal'"):
+        eqlctl.collect(wrappers.RescaleAction(env, np.float32(-1), np.float32(1)), neutral={"goal": "q"})
+    assert not env.sent
+
+
+def test_excitation_also_caps_the_moves_of_a_set_point():
+    env = joint()
+    eqlctl.collect(env, seconds=4, neutral={"goal": "q"}, excitation=0.05)
+    assert 0.03 < np.abs(np.array(env.visited)[:, 0] - 1.2).max() < 0.4

@@ -18,7 +18,7 @@ SHORT_EPISODE, LEAST_STRENGTH = 8, 0.1
 
 FIRST_DITHER = 0.08  # of an input's half-range
 RAMP = 0.15  # of the budget: how soon the dither may be at full strength. Only the budget tells the user's time scale.
-WANTED_USAGE = 0.35  # of the way to a limit: the peaks that a dither on a stabiliser adds
+WANTED_USAGE = 0.25  # of the way to a limit: the peaks that a dither on a stabiliser adds
 QUIET, MOST_QUIET = 0.3, 0.3  # of a ramp, in which the peaks are taken to be the stabiliser's own; and the most excused
 FAINTEST_DITHER = 1e-3  # of the half-range, with which such a dither starts
 GROWTH, MOST_ROOM = 1.2, 3.0  # its logarithm grows in a ramp by that many times log(wanted usage / peak), up to so much

@@ -199,7 +199,8 @@ class Steering:
             self._goal[guard.is_limited] += shares * guard.reach[guard.is_limited]
         if self._is_ending or guard.usage > CLOSE:
             self._goal = guard.middle
-        self._reference = self._reference + (self._goal - self._reference) * CROSSINGS / horizon
+        goal = self._goal if guard.usage > CLOSE else self._start + self._excitation * (self._goal - self._start)
+        self._reference = self._reference + (goal - self._reference) * CROSSINGS / horizon
 
     def _tilts(self, model: LocalModel) -> Array:
         """A mask of the free angles through which a limited state is steered, as a quadrotor's place is by its tilt.
