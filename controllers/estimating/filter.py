@@ -237,7 +237,7 @@ class Filter:
             gap = predicted[state] + gaps[row] - estimate[state]
             # A jump moves this state alone, as after a push. One that comes again is a force that the model lacks.
             jump = is_used[row] * (gap**2 > SURE**2 * (covariance[state, state] + noise[row])) * gap**2
-            jumps[row] = ca.sign(gap) * (jump > 0)
+            jumps[row] = ca.sign(gap) * (jump > 0) * (calls > 0)
             is_lasting = jumps[row] * last_jumps[row] > 0
             covariance[state, state] += jump
             rate, ratio = self.model.rates.get(state, (state, 1.0))

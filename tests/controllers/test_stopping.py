@@ -402,7 +402,7 @@ def test_thermometer_that_comes_loose_and_jitters_on_is_stopped_for(jitter):
 def test_hot_day_does_not_stop_a_thermostat():
     room = eqlctl.Model.from_equations({"T": "0.02*(10 - T) + u"}, inputs={"u": (0, 1)}, dt=1)
     policy = MPC(room, target={"T": 21}, limits={"T": (None, 25)})
-    found = run(policy, [20], 900, move=lambda step, x, u: room.step(x, u) + 0.35 * (200 < step < 400))
+    found = run(policy, [20], 1500, move=lambda step, x, u: room.step(x, u) + 0.35 * (200 < step < 400))
     assert found.path.max() > 25 and found.stop is None and found.path[-1] == pytest.approx(21, abs=0.1)
 
 

@@ -32,7 +32,8 @@ def test_varied_plant_comes_out_of_the_same_code(seed):
 
 
 def test_bumps_come_from_a_trained_unit():
-    _, model, error = learn(0, **BUMPS)
+    # A wave can be told from a polynomial only over well more than a wavelength, so the cart gets the whole rail.
+    _, model, error = learn(0, limits=measures.WHOLE_RAIL, **BUMPS)
     waves = {factor: origin for factor, origin in model.record.factors.items() if "4.3*x" in factor}
     assert error < 1e-4 and waves and all(origin.startswith("EQL÷ unit") for origin in waves.values())
     assert model.record.factors["sin(theta)"] == "declared angle"

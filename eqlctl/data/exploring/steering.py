@@ -194,7 +194,10 @@ class Steering:
         self._goal_left -= 1
         if self._goal_left <= 0 and progress > 1 / 2:
             is_led = (2 * crossings >= crossings.max()) | (len(crossings) <= len(self._low))
-            shares = WANDER * min(1, progress) * self._rng.uniform(-1, 1, len(crossings)) * is_led
+            # A slow machine has time for few references, so each is the farther of two draws from where it is.
+            draws = self._rng.uniform(-1, 1, (2, len(crossings)))
+            place = ((self._reference - guard.middle) / guard.reach)[guard.is_limited] / WANDER
+            shares = WANDER * min(1, progress) * np.choose(np.abs(draws - place).argmax(axis=0), draws) * is_led
             self._goal, self._goal_left = guard.middle.copy(), horizon * self._rng.uniform(0.5, 1.5)
             self._goal[guard.is_limited] += shares * guard.reach[guard.is_limited]
         if self._is_ending or guard.usage > CLOSE:
