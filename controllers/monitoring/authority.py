@@ -97,7 +97,7 @@ def judge(kalman: Filter, prediction: Prediction, correction: Correction, acting
     is_leaving, has_escaped = _against_limits(kalman, estimate[:count], rates, is_straining)
     is_overpowered = is_leaving * (failing_steps * turn > max(2 * LEAST_STEPS * turn, WRONG_EFFECT))
     is_lost = ca.mmax((evidence >= 1) + is_overpowered) + has_wrong_sign + has_escaped > 0
-    return Finding(ca.mmax(is_cancelled + is_failing) > 0, is_lost)
+    return Finding(ca.mmax(is_cancelled + is_failing + evidence) > 0, is_lost)
 
 
 def _is_reversed(opposed: ca.SX, effect: ca.SX, noise: ca.SX) -> ca.SX:

@@ -28,6 +28,7 @@ LOOK_AHEAD = 0.5  # radians of the fastest motion: about half of what braking ta
 STRONG = 0.5  # of an input's half-range: a change that breaks any sticking
 SHORTEST, LONGEST, LEAST_STEPS = 2.0, 8.0, 10  # radians, and steps, of the second stage
 JITTER_COUNTS, OFF_AIM = 1.5, 2.0  # steps of a sensor within which it only flickers; deviations that are a miss
+CREEP = 3.0  # deviations by which von Neumann's ratio must differ from that of white noise
 AT_REST = 0.05  # sizes in a radian
 NOISY, REVERSAL_MEMORY = 0.45, 30  # share of that many steps at which a reading turns back; white noise gives 2/3
 NOISY_REPEATS = 8  # such a sensor repeats one reading in four at most, so this many in a row are no chance
@@ -67,7 +68,7 @@ class Silence:
             memory.recall(name, len(kalman.read))
             for name in ("readings", "change", "reversals", "repeats", "absences", "resolution")
         )
-        change = is_finite * (readings - before) * (calls > 0)
+        self._change = change = is_finite * (readings - before) * (calls > 0)
         self._is_new = is_believed * ca.logic_or(change != 0, calls == 0)
         self._repeats = is_believed * (1 - self._is_new) * (repeats + 1)
         # Until a whole observation has come, nothing has been sent that needs a sensor.
@@ -115,10 +116,16 @@ class Silence:
         band = ca.fmax(SURE * ca.sqrt(noise), JITTER_COUNTS * self._resolution)
         anchor = memory.recall("anchor", count)
         is_watched = ca.logic_or(ca.fabs(misses) > OFF_AIM * ca.sqrt(noise), memory.recall("is_doubted", count))
-        is_moving = self._is_new * ca.logic_or(ca.fabs(sensed - anchor) > band, 1 - is_watched * self._is_needed)
-        is_moving = ca.logic_or(is_moving, self._is_first)
-        memory.keep(anchor=ca.if_else(is_moving, sensed, anchor))
-        return 1 - is_moving, band, (1 - is_moving) * clamp(sensed - anchor, -band, band)
+        shift = self._is_believed * (sensed - anchor)
+        # Motion within the band shows over time: the readings scatter by more than the steps between them account for.
+        sums = memory.recall("sums", count, 4)
+        sums += ca.horzcat(self._is_believed, shift, shift**2, self._change**2 + self._resolution**2 / 2)
+        steps, total, squares, jitter = ca.horzsplit(sums)
+        creeps = squares - total**2 / (steps + 1) > jitter / 2 * ca.exp(CREEP / ca.sqrt(steps + 1))
+        is_moving = (ca.fabs(shift) > band) + creeps + (1 - is_watched * self._is_needed) > 0
+        is_silent = 1 - ca.logic_or(self._is_new * is_moving, self._is_first)
+        memory.keep(anchor=ca.if_else(is_silent, anchor, sensed), sums=ca.diag(is_silent) @ sums)
+        return is_silent, band, is_silent * clamp(sensed - anchor, -band, band)
 
     def judge(self, estimate: ca.SX, sensed: ca.SX, noise: ca.SX, acting: ca.SX, misses: ca.SX) -> Finding:
         """Args:

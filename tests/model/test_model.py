@@ -64,7 +64,7 @@ def test_saved_model_predicts_and_controls_the_same_in_a_process_without_torch(m
     ("damage", "message"),
     [
         (lambda text: text[: len(text) // 2], "damaged"),
-        (lambda text: text.replace('"format":2', '"format":3'), "format 3 .* upgrade"),
+        (lambda text: text.replace('"format":2', '"format":99'), "format 99 .* upgrade"),
         (lambda text: text.replace('"sin"', '"__import__"'), "known operation"),
         (lambda text: text.replace('"dt":0.02', '"dt":-1'), "dt must be a positive"),
         (lambda text: "[]", "not an eqlctl model"),
