@@ -24,6 +24,7 @@ LEAST_REPEATS = 3  # a logger that is out of step with its sensor repeats fewer
 UNNOTICED, COUNTS = 0.03, 2.0  # of a state's size, and steps of its sensor: less unseen motion is no evidence
 NUDGE = 2.0  # times the unseen motion, by which the controller is told that it lags
 FARTHEST, ROOM = 0.35, 0.5  # of the size, and of the way to a limit: the unseen motion that ends the first stage
+HIDDEN = 3 * SURE  # deviations more: a joint that sticks makes a small share of that motion, which noise would hide
 LOOK_AHEAD = 0.5  # radians of the fastest motion: about half of what braking takes
 STRONG = 0.5  # of an input's half-range: a change that breaks any sticking
 SHORTEST, LONGEST, LEAST_STEPS = 2.0, 8.0, 10  # radians, and steps, of the second stage
@@ -147,7 +148,7 @@ class Silence:
         coming = is_still * (ca.fabs(unseen) > floor / 2) * (unseen + LOOK_AHEAD / turn * travel[read])
 
         is_tried = self._has_been_pushed(acting, is_silent)
-        is_far = is_evident * is_tried * (ca.fabs(coming) > FARTHEST * size)
+        is_far = is_evident * is_tried * (ca.fabs(coming) > FARTHEST * size + HIDDEN * ca.sqrt(noise))
         is_near_limit = is_evident * self._nears_limit(estimate[:count], coming)
         is_absent = self._absences >= max(LEAST_STEPS, SHORTEST / turn)
         # The filter goes on without a sensor that it ignores, and shows what that should read.
