@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import compiled
+import failing
 import gymnasium as gym
 import measures
 import numpy as np
@@ -429,3 +430,10 @@ def test_set_point_keeps_its_limits_until_the_first_reading_comes(build):
     policy = build(SERVO, [1.2, 0], target={"q": 1.3}, limits={"q": (0.8, 1.6)}, neutral={"goal": "q"})
     found = run(policy, [1.2, 0], 200, lambda step, state: state + (np.nan if step < 100 else 0))
     assert found.stop is None and found.path.min() > 1.19 and found.statuses[-1] == "ok"
+
+
+@pytest.mark.parametrize(("kind", "seed"), [("spring", 3), ("hoist", 3), ("pole", 3), ("joint", 5), ("cart", 10)])
+def test_joint_that_creeps_under_a_lone_noisy_sensor_is_no_dead_sensor(kind, seed):
+    setting = failing.setting_of(kind, seed)
+    assert setting.noise and len(setting.observes) == 1
+    assert not failing.flawed_run(setting, failing.policy_for(setting, "Python"), "stiction", seed).stopped.any()
