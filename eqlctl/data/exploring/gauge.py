@@ -16,6 +16,7 @@ from eqlctl.data.exploring.local_model import History
 
 FIRST_SHARE, LEAST_SHARE = 2e-3, 1e-6
 LONGEST_DELAY, LEAST_WAIT = 0.25, 4  # seconds, and steps: the range grows by `GROWTH` in that time
+TELLING_STEPS = 10  # nor in fewer steps than it takes to tell an echo from noise
 GROWTH, LATER_GROWTH = 3.0, 1.7  # the latter once they show in a reading that has no limits
 REACTING_STEPS, REACTING_DELAYS = 5, 4  # the time that feedback needs is that many steps, and that many delays
 FALLING = 2.0  # a reading that changes by that many reaches in a second shows a machine that cannot wait
@@ -52,7 +53,7 @@ class Gauge:
         """At each step. `drift` is the share of the way to a limit that the machine has gone."""
         if not self.is_settled:
             growth = LATER_GROWTH if self._longest else GROWTH
-            self.shares = np.minimum(self.shares * growth ** (1 / self._wait), 1)
+            self.shares = np.minimum(self.shares * growth ** (1 / max(self._wait, TELLING_STEPS)), 1)
         # With no echo, what moves does so by itself, and cannot wait.
         if not (self.is_settled or self._longest):
             self.has_fallen = history.count <= self._wait and self._is_falling(history.since_reset()[0])
