@@ -135,6 +135,7 @@ def test_linear_peer_is_exact_on_a_linear_machine():
 
     runs = []
     for inputs in np.random.default_rng(0).normal(size=(2, 400)):
+        inputs[0] = 0  # the first row stands for those before it, in which the machine was at rest
         outputs = lfilter([0, 0, 1], [1, -1.5, 0.7], inputs)
         runs.append(pd.DataFrame({"t": 0.1 * np.arange(400), "y": outputs, "u": inputs}))
     machine = machines.Machine(runs[:1], runs[1:], {"states": ["y"], "inputs": ["u"]}, ["y"], 1.0)
