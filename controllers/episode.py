@@ -8,8 +8,7 @@ import gymnasium as gym
 import numpy as np
 
 from eqlctl.arrays import Array, wrap
-from eqlctl.data.actions import outer_inputs
-from eqlctl.data.neutral import Rest, after_the_end
+from eqlctl.data.neutral import Rest, after_the_end, with_zero_of
 from eqlctl.data.signals import Signals
 from eqlctl.model.model import Model
 
@@ -102,8 +101,7 @@ def run_episode(
         return found
 
     # The model may have been learned without this env's wrappers.
-    zero = outer_inputs(env, signals.without_disturbances, 0.0)
-    rest = Rest(env, signals.replace(zero_action=zero.tolist()))
+    rest = Rest(env, with_zero_of(env, signals))
     observation, info = env.reset(seed=seed, options=options)
     policy.reset()
     states, inputs, calls, reward, touched = [state_in(observation, info)], [], [], 0.0, False

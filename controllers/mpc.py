@@ -66,8 +66,8 @@ class MPC:
         neutral: input name → its safe value, or the name of the state for which it is a set-point. By default as in
             the trials, or else the value nearest to zero.
         on_fault: what to send once control is lost, until `reset`. "auto" is the neutral input, unless the machine
-            would not come to rest within its limits under that. It then holds the last trusted steady input, as "hold"
-            always does. A mapping gives values by input name. With "continue" the controller never stops.
+            would not come to rest within its limits under that. It is then the input that holds the target still, as
+            "hold" always is. A mapping gives values by input name. With "continue" the controller never stops.
         solver: "ipopt" solves each step to convergence, at many times the cost.
         adapt: track the model's parameters while running, or only those that are named.
         compile: run the step as machine code. It needs a C compiler: `cc`, or the one that `CC` names.

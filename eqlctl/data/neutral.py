@@ -15,10 +15,15 @@ from eqlctl.data.wrappers import Tap, is_plain, wrappers
 from eqlctl.errors import EqlctlError, EqlctlWarning
 
 
+def with_zero_of(env: gym.Env, signals: Signals) -> Signals:
+    """With the commands that reach the machine as zero through the env's wrappers."""
+    zero = outer_inputs(env, signals.without_disturbances, 0.0)
+    return signals.replace(zero_action=zero.tolist() if zero.any() else ())
+
+
 def with_neutral_of(env: gym.Env, signals: Signals) -> Signals:
-    """With the commands that reach the machine as zero, and the attribute `neutral` of the env and its wrappers."""
-    zero = outer_inputs(env, signals, 0.0)
-    signals = signals.replace(zero_action=zero.tolist() if zero.any() else ())
+    """With that zero, and the attribute `neutral` of the env and its wrappers."""
+    signals = with_zero_of(env, signals)
     for layer in (env.unwrapped, *reversed(wrappers(env))):
         if isinstance(declared := getattr(layer, "neutral", None), Mapping):
             try:
